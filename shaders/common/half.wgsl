@@ -1,0 +1,28 @@
+// f16 storage in plain words, which needs no optional feature.
+alias HalfOctet = vec4<u32>;
+
+fn from_half(words: HalfOctet) -> Octet {
+    return Octet(
+        vec4(unpack2x16float(words.x), unpack2x16float(words.y)),
+        vec4(unpack2x16float(words.z), unpack2x16float(words.w)),
+    );
+}
+
+fn to_half(value: Octet) -> HalfOctet {
+    return vec4(pack_quad(value[0]), pack_quad(value[1]));
+}
+
+// `pack2x16float` may truncate, and may saturate. Rounding first avoids the bias, and
+// an overflow becomes a NaN, which reaches the logits instead of passing for 65,504.
+fn pack_quad(value: vec4<f32>) -> vec2<u32> {
+    let bits = bitcast<vec4<u32>>(value);
+    let nearest = (bits + 0xfffu + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u);
+    let rounded = bitcast<vec4<f32>>(nearest);
+    let nan = select(vec4(0u), vec4(0x7fffu), (bits & vec4(0x7fffffffu)) >= vec4(0x477ff000u));
+    return vec2(pack2x16float(rounded.xy), pack2x16float(rounded.zw)) | nan.xz | (nan.yw << vec2(16u));
+}
+
+// By its bits, since compilers may assume that comparisons never meet a NaN.
+fn is_finite(value: vec4<f32>) -> vec4<bool> {
+    return (bitcast<vec4<u32>>(value) & vec4(0x7f800000u)) != vec4(0x7f800000u);
+}

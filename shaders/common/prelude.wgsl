@@ -1,0 +1,66 @@
+// Comes before every kernel. It declares the tensors and parameters that the host's launch lists,
+// and the entry point, which calls the kernel's `run` with its workgroup's index.
+#if cooperative is defined
+enable f16;
+enable wgpu_cooperative_matrix;
+#endif
+
+// Eight neighbouring channels: one 16-byte load in f16. Rows are padded with zeros to whole octets.
+alias Octet = mat2x4<f32>;
+const ONES = vec4(1.0);
+// Stands in for minus infinity, which WGSL leaves undefined.
+const LOWEST = -1e30;
+
+const THREADS = {{ threads }}u;
+var<private> thread: u32;
+
+struct Params {
+#for name in params
+    {{ name }}: u32,
+#endfor
+}
+@group(0) @binding(0) var<uniform> params: Params;
+
+#include "common/half.wgsl"
+#include "common/sequence.wgsl"
+
+#for tensor in tensors
+#set name = tensor.name
+alias Stored_{{ name }} = {{ tensor.element }};
+@group(0) @binding({{ loop.index }})
+var<storage, {{ "read_write" if tensor.writable else "read" }}> {{ name }}: array<Stored_{{ name }}>;
+#if tensor.element in ["Octet", "HalfOctet"]
+#set half = tensor.element == "HalfOctet"
+fn widen_{{ name }}(stored: Stored_{{ name }}) -> Octet { return {{ "from_half(stored)" if half else "stored" }}; }
+fn load_{{ name }}(index: u32) -> Octet { return widen_{{ name }}({{ name }}[index]); }
+#if tensor.writable
+fn store_{{ name }}(index: u32, value: Octet) { {{ name }}[index] = {{ "to_half(value)" if half else "value" }}; }
+#endif
+#endif
+#endfor
+
+#set in_subgroups = subgroups or cooperative is defined
+#if in_subgroups
+var<private> subgroup: u32;
+var<private> subgroup_count: u32;
+var<private> lane: u32;
+#endif
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) workgroup: vec3<u32>,
+    @builtin(local_invocation_index) thread_index: u32,
+#if in_subgroups
+    @builtin(subgroup_id) subgroup_index: u32,
+    @builtin(num_subgroups) subgroups: u32,
+    @builtin(subgroup_invocation_id) lane_index: u32,
+#endif
+) {
+    thread = thread_index;
+#if in_subgroups
+    subgroup = subgroup_index;
+    subgroup_count = subgroups;
+    lane = lane_index;
+#endif
+    run(params.first_group + workgroup.x);
+}

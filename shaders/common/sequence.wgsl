@@ -1,0 +1,25 @@
+// The decoding state; `src/graph/sequence.rs` describes each field.
+struct Record {
+    token: u32,
+    reported: u32,
+    probability: f32,
+    class_token: u32,
+    class_probability: f32,
+}
+
+struct Cursor {
+    position: u32,
+    prompt_length: u32,
+    sample: u32,
+}
+
+struct Sampler {
+    temperature: f32,
+    top_p: f32,
+    top_k: u32,
+    seed_low: u32,
+    seed_high: u32,
+    class_start: u32,
+    class_end: u32,
+    banned: u32,
+}

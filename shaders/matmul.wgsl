@@ -1,0 +1,76 @@
+// The matrix product on plain arithmetic: each thread keeps `thread_rows` × 8 sums in registers.
+// Small tiles also split each step's depth among `slices` of the workgroup.
+#extends "common/matmul_tiles.wgsl"
+
+#block storage
+const SLICES = {{ tile.slices }}u;
+const ROW_THREADS = ROWS / {{ tile.thread_rows }}u;
+const SLICE_THREADS = ROW_THREADS * COLUMNS;
+const SLICE_QUADS = 2u * DEPTH / SLICES;
+
+// x as [quad of depth][row], then the weight as [depth][half of an octet][column].
+const WEIGHT_START = 2u * DEPTH * ROWS;
+var<workgroup> tiles: array<vec4<f32>, WEIGHT_START + 16u * DEPTH * COLUMNS>;
+
+// Spreads the octets of one row, which neighbouring threads stage, over the memory banks.
+fn swizzle(octet: u32) -> u32 {
+    return (octet * max(8u / DEPTH, 1u)) % 8u;
+}
+
+fn stage_x(row: u32, octet: u32, value: Octet) {
+    let index = 2u * octet * ROWS + (row ^ swizzle(octet));
+    tiles[index] = value[0];
+    tiles[index + ROWS] = value[1];
+}
+
+fn stage_weight(row: u32, column: u32, value: Octet) {
+    let index = WEIGHT_START + 2u * row * COLUMNS + column;
+    tiles[index] = value[0];
+    tiles[index + COLUMNS] = value[1];
+}
+#endblock
+
+#block start
+    let column = thread % COLUMNS;
+    let row = thread % SLICE_THREADS / COLUMNS;
+    let slice = thread / SLICE_THREADS;
+#for i in range(tile.thread_rows)
+    var sum{{ i }} = Octet();
+#endfor
+#endblock
+
+#block multiply
+        for (var step = 0u; step < SLICE_QUADS; step++) {
+            let quad = slice * SLICE_QUADS + step;
+            let left = quad * ROWS + (row ^ swizzle(quad / 2u));
+            let right = WEIGHT_START + 8u * quad * COLUMNS + column;
+#for i in range(tile.thread_rows)
+            let a{{ i }} = tiles[left + {{ i }}u * ROW_THREADS];
+#endfor
+#for j in range(4)
+            let b{{ j }} = Octet(tiles[right + {{ 2 * j }}u * COLUMNS], tiles[right + {{ 2 * j + 1 }}u * COLUMNS]);
+    #for i in range(tile.thread_rows)
+            sum{{ i }} += a{{ i }}[{{ j }}] * b{{ j }};
+    #endfor
+#endfor
+        }
+#endblock
+
+#block end
+#for i in range(tile.thread_rows)
+    #if tile.slices > 1
+    tiles[thread] = sum{{ i }}[0];
+    tiles[THREADS + thread] = sum{{ i }}[1];
+    workgroupBarrier();
+    if slice == 0u {
+        for (var other = thread + SLICE_THREADS; other < THREADS; other += SLICE_THREADS) {
+            sum{{ i }} += Octet(tiles[other], tiles[THREADS + other]);
+        }
+    }
+    workgroupBarrier();
+    #endif
+    if slice == 0u {
+        finish(first_row + row + {{ i }}u * ROW_THREADS, first_column + column, sum{{ i }});
+    }
+#endfor
+#endblock

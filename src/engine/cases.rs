@@ -1,0 +1,193 @@
+//! Small graphs with seeded inputs, one for each kernel family. Tests, `doctor`, `tune` and benchmarks share them.
+
+use bytemuck::cast_slice;
+
+use crate::checkpoint::noise;
+use crate::graph::Kind::{self, Compact, Full, Raw};
+use crate::graph::config::{Backbone, Pix2Seq, Positions, Projection, Stack};
+use crate::graph::decoder::{self, Decoding, LOGITS};
+use crate::graph::sequence::{CURSORS, Cursor, NO_TOKEN, RECORDS, Record, SAMPLER, Sampler, State};
+use crate::graph::{Activation, Graph, Linear, Norm, Op, Role, Tensor, Weight, Window};
+
+#[derive(Clone, Default)]
+pub struct Case {
+    pub name: String,
+    pub graph: Graph,
+    pub inputs: Vec<(String, Vec<f32>)>,
+    pub outputs: Vec<String>,
+    /// Runs after the first.
+    pub repeats: usize,
+}
+
+/// A product's window and epilogue.
+#[derive(Clone, Copy, Debug)]
+pub struct Product {
+    pub window: Option<Window>,
+    pub activation: Activation,
+    pub residual: bool,
+    /// Of the input and the output.
+    pub kinds: [Kind; 2],
+}
+
+impl Product {
+    pub const PLAIN: Self = Self { window: None, activation: Activation::None, residual: false, kinds: [Compact; 2] };
+}
+
+pub const GREEDY: Sampler =
+    Sampler { temperature: 0.0, top_p: 1.0, top_k: 0, seed: [0; 2], class_start: 0, class_end: 1, banned: NO_TOKEN };
+
+/// Values in (-2, 2) that f16 holds exactly.
+fn seeded(tensor: Tensor) -> Vec<f32> {
+    noise(tensor.id as u32, tensor.values()).map(|value| (value * 1024.0).trunc() / 512.0).collect()
+}
+
+impl Case {
+    fn new(name: String) -> Self {
+        Self { name, ..Self::default() }
+    }
+
+    fn input(&mut self, name: &str, shape: [usize; 4], kind: Kind) -> Tensor {
+        let tensor = self.graph.named(name, shape, kind);
+        self.inputs.push((name.to_owned(), seeded(tensor)));
+        tensor
+    }
+
+    fn output(mut self, tensor: Tensor) -> Self {
+        self.graph.output("out", tensor);
+        self.outputs.push("out".to_owned());
+        self
+    }
+
+    /// Sets an input, in place of any earlier value.
+    pub fn with<T: bytemuck::Pod>(mut self, name: &str, values: &[T]) -> Self {
+        self.inputs.retain(|input| input.0 != name);
+        self.inputs.push((name.to_owned(), cast_slice(values).to_vec()));
+        self
+    }
+
+    pub fn matmul(shape: [usize; 4], columns: usize, product: Product) -> Self {
+        let mut case = Self::new(format!("matmul {shape:?} to {columns}, {product:?}"));
+        let x = case.input("x", shape, product.kinds[0]);
+        let window = product.window.unwrap_or(Window::new(1, 1, 0));
+        let weight = Weight::matrix("kernel".into(), &[window.size, window.size, x.channels], &[columns]);
+        let residual = product.residual.then(|| case.input("residual", window.output(x, columns), product.kinds[1]));
+        let linear = Linear { weight, bias: Weight::vector("bias".into(), columns) };
+        let mut out = case.graph.matmul(x, linear).over(window).then(product.activation);
+        if let Some(residual) = residual {
+            out = out.plus(residual);
+        }
+        let out = out.store(product.kinds[1]);
+        case.output(out)
+    }
+
+    pub fn max_pool(shape: [usize; 4], before: [usize; 2]) -> Self {
+        let mut case = Self::new(format!("max_pool {shape:?} after {before:?}"));
+        let x = case.input("x", shape, Compact);
+        let out = case.graph.max_pool(x, Window { before, ..Window::new(3, 2, 1) });
+        case.output(out)
+    }
+
+    pub fn layer_norm(rows: usize, width: usize, kind: Kind) -> Self {
+        let mut case = Self::new(format!("layer_norm {rows}x{width} to {kind:?}"));
+        let x = case.input("x", [1, 1, rows, width], Full);
+        let [gain, shift] = ["gamma", "beta"].map(|key| Weight::vector(key.into(), width));
+        let out = case.graph.layer_norm(x, Norm { gain, shift, epsilon: 1e-6 }, kind);
+        case.output(out)
+    }
+
+    pub fn add_rows([batch, rows, width]: [usize; 3], lead: usize) -> Self {
+        let mut case = Self::new(format!("add_rows {batch}x{rows}x{width} after {lead}"));
+        let x = case.input("x", [batch, 1, rows, width], Full);
+        let table = case.input("table", [1, 1, lead + rows, width], Full);
+        let out = case.graph.add_rows(x, table, Compact);
+        case.output(out)
+    }
+
+    /// The keys and values lie side by side in one tensor.
+    pub fn attention([batch, queries, keys]: [usize; 3], heads: usize, head_width: usize) -> Self {
+        let mut case = Self::new(format!("attention {batch}x{queries}x{keys}, {heads} heads of {head_width}"));
+        let width = heads * head_width;
+        let query = case.input("query", [batch, 1, queries, width], Compact);
+        let memory = case.input("memory", [batch, 1, keys, 2 * width], Compact);
+        let out = case.graph.attention([query.whole(), memory.part(0, width), memory.part(1, width)], heads);
+        case.output(out)
+    }
+
+    /// Decoder steps from `position` to the end, over given tokens. With a `lead`, a prompt's pass instead.
+    pub fn decoder(stack: Stack, keys: usize, decoding: Decoding, position: usize, lead: Option<usize>) -> Self {
+        const VOCABULARY: usize = 301;
+        let model = Pix2Seq {
+            image_size: [1, keys],
+            backbone: Backbone::Patches(1),
+            encoder: stack,
+            decoder: stack,
+            image_positions: Positions::SinCos,
+            token_positions: Positions::SinCos,
+            class_token: false,
+            projection: Projection::Linear,
+            shared_embedding: true,
+            output_bias: true,
+            vocabulary: VOCABULARY,
+            max_length: decoding.length,
+        };
+        let mut case = Self::new(format!("decoder {stack:?}, {keys} keys, {decoding:?} from {position}, lead {lead:?}"));
+        match lead {
+            Some(tokens) => case.graph = decoder::prompt(&model, decoding, tokens),
+            None => {
+                (case.graph, case.repeats) = (decoder::step(&model, decoding), decoding.length - position - 2);
+                case.outputs.push(LOGITS.to_owned());
+            }
+        }
+        for (tensor, role) in &case.graph.tensors {
+            let (Compact, Role::Named(name)) = (tensor.kind, role) else { continue };
+            let mut values = seeded(*tensor);
+            if name.starts_with("cache") {
+                // What lies past the cursor must never be read.
+                let sequences = values.chunks_mut(decoding.length * stack.width);
+                sequences.for_each(|cache| cache[position * stack.width..].fill(f32::NAN));
+                case.outputs.push(name.clone());
+            }
+            case.inputs.push((name.clone(), values));
+        }
+        let token = |index: usize| Record { token: (index * 37 % VOCABULARY) as u32, ..Record::default() };
+        let records: Vec<_> = (0..decoding.sequences() * decoding.length).map(token).collect();
+        let cursor = Cursor { position: position as u32, prompt_length: decoding.length as u32, sample: 0 };
+        case.with(RECORDS, &records).with(CURSORS, &vec![cursor; decoding.sequences()]).with(SAMPLER, &[GREEDY])
+    }
+
+    /// One draw from each row of `logits`, with the row's index as its sample number.
+    pub fn sample(logits: &[f32], vocabulary: usize, sampler: Sampler) -> Self {
+        let sequences = logits.len() / vocabulary;
+        let mut case = Self::new(format!("sample {sequences}x{vocabulary}, {sampler:?}"));
+        let g = &mut case.graph;
+        let state = State::new(g, sequences, 2);
+        g.embed([state.records, state.cursors], 1, Weight::zeros(8, vocabulary), Weight::zeros(2, 8));
+        let tensor = g.named(LOGITS, [sequences, 1, 1, vocabulary], Full);
+        g.ops.push(Op::Sample(state.sample(tensor)));
+        case.outputs.push(RECORDS.to_owned());
+        let cursors: Vec<_> = (0..sequences as u32).map(|sample| Cursor { position: 0, prompt_length: 1, sample }).collect();
+        let records = vec![Record::default(); 2 * sequences];
+        case.with(LOGITS, logits).with(RECORDS, &records).with(CURSORS, &cursors).with(SAMPLER, &[sampler])
+    }
+
+    /// One awkward case of each family, by the family's name.
+    pub fn families() -> Vec<(&'static str, Self)> {
+        let convolution = Product { window: Some(Window::new(3, 1, 1)), activation: Activation::Relu, residual: true, ..Product::PLAIN };
+        let stem = Product { window: Some(Window::new(7, 2, 3)), kinds: [Raw, Compact], ..Product::PLAIN };
+        let stack = Stack { layers: 1, width: 64, hidden: 256, heads: 2 };
+        let decoding = Decoding { images: 1, per_image: 2, length: 9 };
+        let nucleus = Sampler { temperature: 0.9, top_p: 0.4, class_start: 100, class_end: 200, ..GREEDY };
+        vec![
+            ("matrix product", Self::matmul([1, 1, 131, 264], 137, Product { activation: Activation::Gelu, ..Product::PLAIN })),
+            ("convolution", Self::matmul([1, 13, 11, 24], 40, convolution)),
+            ("first convolution", Self::matmul([1, 21, 18, 3], 16, stem)),
+            ("max pool", Self::max_pool([1, 9, 8, 16], [1, 0])),
+            ("layer norm", Self::layer_norm(5, 776, Compact)),
+            ("position codes", Self::add_rows([2, 7, 24], 1)),
+            ("attention", Self::attention([1, 67, 75], 2, 32)),
+            ("prompt", Self::decoder(Stack { layers: 2, ..stack }, 37, decoding, 0, Some(5))),
+            ("decoder step", Self::decoder(stack, 37, decoding, 6, None)),
+            ("sampling", Self::sample(&noise(1, 4 * 1500).map(|x| 8.0 * x).collect::<Vec<_>>(), 1500, nucleus)),
+        ]
+    }
+}

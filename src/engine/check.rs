@@ -1,0 +1,117 @@
+//! Runs a case on the GPU and on the CPU reference, and compares the two.
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+
+use super::cases::Case;
+use super::{Executor, Program};
+use crate::checkpoint::Generated;
+use crate::error::ensure;
+use crate::gpu::lower::{Target, lower};
+use crate::gpu::variants::{Capabilities, Variant};
+use crate::gpu::{self, Gpu};
+use crate::graph::sequence::{RECORDS, Record};
+use crate::Result;
+
+/// Limits on `‖got − expected‖ / ‖expected‖`.
+const F32_LIMIT: f64 = 1e-5;
+const F16_LIMIT: f64 = 2e-3;
+
+/// `‖got − expected‖ / ‖expected‖`. A NaN is an infinite error, except where one is expected.
+pub fn relative_error(got: &[f32], expected: &[f32]) -> f64 {
+    assert_eq!(got.len(), expected.len());
+    let pairs = got.iter().zip(expected).filter(|(got, expected)| !(got.is_nan() && expected.is_nan()));
+    let (difference, size) = pairs.fold((0.0, f64::MIN_POSITIVE), |(difference, size), (&got, &expected)| {
+        (difference + f64::from(got - expected).powi(2), size + f64::from(expected).powi(2))
+    });
+    if difference.is_nan() { f64::INFINITY } else { (difference / size).sqrt() }
+}
+
+impl Case {
+    /// Compiles the case and writes its inputs.
+    pub async fn load(&self, executor: &Executor) -> Result<Program> {
+        let mut program = executor.compile(&self.graph, None).await?;
+        self.inputs.iter().for_each(|(name, values)| program.write(name, 0, values));
+        Ok(program)
+    }
+
+    pub async fn run(&self, executor: &Executor) -> Result<Vec<Vec<f32>>> {
+        let mut program = self.load(executor).await?;
+        program.run(1 + self.repeats).await?;
+        let mut outputs = vec![];
+        for name in &self.outputs {
+            outputs.push(program.read(name).await?);
+        }
+        if let Some(program) = program.gpu_mut() {
+            ensure!(program.guards_are_intact().await?, Device, "{} wrote outside its buffers", self.name);
+        }
+        Ok(outputs)
+    }
+
+    /// The worst error among the outputs, or an `Err` if that is over the limit.
+    pub async fn check(&self, gpu: &Arc<Gpu>, target: &Target) -> Result<f64> {
+        let expected = self.run(&reference()).await?;
+        let got = self.run(&guarded(gpu, target)).await?;
+        let error = |(name, (got, expected)): (&String, (&Vec<f32>, &Vec<f32>))| match name.as_str() {
+            RECORDS => records_error(cast_slice(got), cast_slice(expected)),
+            _ => relative_error(got, expected),
+        };
+        let worst = self.outputs.iter().zip(got.iter().zip(&expected)).map(error).fold(0.0, f64::max);
+        let limit = if target.half { F16_LIMIT } else { F32_LIMIT };
+        ensure!(worst <= limit, Device, "{} differs from the CPU by {worst:.1e}", self.name);
+        Ok(worst)
+    }
+
+    /// Every variant that could run this case.
+    pub fn variants(&self, target: &Target) -> Result<Vec<Variant>> {
+        Ok(lower(&self.graph, target)?.candidates.into_iter().collect())
+    }
+}
+
+pub fn reference() -> Executor {
+    Executor::cpu(Arc::new(Generated))
+}
+
+/// An executor with generated weights, poisoned outputs and guard regions.
+pub fn guarded(gpu: &Arc<Gpu>, target: &Target) -> Executor {
+    let mut executor = gpu::Executor::new(gpu.clone(), target.clone(), Arc::new(Generated));
+    executor.guarded = true;
+    Executor::Gpu(executor)
+}
+
+fn records_error(got: &[Record], expected: &[Record]) -> f64 {
+    let tokens = |record: &Record| (record.token, record.reported, record.class_token);
+    let scores = |records: &[Record]| records.iter().flat_map(|r| [r.probability, r.class_probability]).collect::<Vec<_>>();
+    match got.iter().map(tokens).eq(expected.iter().map(tokens)) {
+        true => relative_error(&scores(got), &scores(expected)),
+        false => f64::INFINITY,
+    }
+}
+
+/// Checks `variant` on the first family that can use it.
+pub async fn check_variant(gpu: &Arc<Gpu>, target: &Target, variant: Variant) -> Result<f64> {
+    let families = Case::families();
+    let uses = |case: &&Case| case.variants(target).is_ok_and(|variants| variants.contains(&variant));
+    let case = families.iter().map(|(_, case)| case).find(uses).expect("the families cover every variant");
+    case.check(gpu, &Target { forced: vec![variant], ..target.clone() }).await
+}
+
+/// What the device offers, less any optional fast path that gets a known answer wrong.
+pub async fn trusted(gpu: &Arc<Gpu>) -> Capabilities {
+    let mut target = Target::new(gpu.offered, true);
+    if target.capabilities.subgroups {
+        let reductions = Case::families().into_iter().filter(|(name, _)| ["layer norm", "sampling"].contains(name));
+        for (_, case) in reductions {
+            target.capabilities.subgroups &= case.check(gpu, &target).await.is_ok();
+        }
+    }
+    let variants = [gpu.offered.tiles(1, 1, true), gpu.offered.attentions(32, true)].concat();
+    for variant in variants.into_iter().filter(|variant| variant.is_cooperative()) {
+        if check_variant(gpu, &target, variant).await.is_err() {
+            target.capabilities.cooperative = None;
+            break;
+        }
+    }
+    target.capabilities
+}

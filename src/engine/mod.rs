@@ -1,0 +1,85 @@
+//! Drives either executor: plans for each input size, the decoding loop, and the checks between the two.
+
+pub mod cases;
+pub mod check;
+mod executor;
+mod session;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::{Mutex, MutexGuard};
+
+pub use executor::{Executor, Program};
+pub use session::{Ending, Prompt, Request, Session, Shape};
+
+use crate::Result;
+use crate::graph::config::Architecture;
+
+/// Idle sessions that survive the planning of a new one, so that memory stays bounded over mixed sizes.
+const SPARE_SESSIONS: usize = 1;
+
+/// One model on one executor. Each caller borrows a session of its own, so threads share only the weights.
+pub struct Engine {
+    pub executor: Executor,
+    pub architecture: Architecture,
+    /// Oldest first.
+    idle: Mutex<Vec<Session>>,
+}
+
+impl Engine {
+    pub fn new(executor: Executor, architecture: Architecture) -> Self {
+        Self { executor, architecture, idle: Mutex::default() }
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Session>> {
+        self.idle.lock().expect("nothing panics under this lock")
+    }
+
+    pub async fn session(&self, shape: Shape) -> Result<Lease<'_>> {
+        let session = match self.take_idle(shape) {
+            Some(session) => session,
+            None => Session::new(&self.executor, &self.architecture, shape).await?,
+        };
+        Ok(Lease { engine: self, session: Some(session) })
+    }
+
+    fn take_idle(&self, shape: Shape) -> Option<Session> {
+        let mut idle = self.idle();
+        if let Some(index) = idle.iter().rposition(|session| session.shape == shape) {
+            return Some(idle.remove(index));
+        }
+        let surplus = idle.len().saturating_sub(SPARE_SESSIONS);
+        idle.drain(..surplus);
+        None
+    }
+
+    /// Frees everything but the weights.
+    pub fn release(&self) {
+        self.idle().clear();
+    }
+}
+
+/// A session that goes back to its engine when dropped.
+pub struct Lease<'a> {
+    engine: &'a Engine,
+    session: Option<Session>,
+}
+
+impl Deref for Lease<'_> {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        self.session.as_ref().expect("present until dropped")
+    }
+}
+
+impl DerefMut for Lease<'_> {
+    fn deref_mut(&mut self) -> &mut Session {
+        self.session.as_mut().expect("present until dropped")
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.engine.idle().extend(self.session.take());
+    }
+}

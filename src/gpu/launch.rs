@@ -1,0 +1,127 @@
+//! One dispatch, described without a device. This list is the only source of a shader's bindings and parameters.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::variants::Variant;
+use crate::graph::Weight;
+
+/// The WGSL type of a binding's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub enum Element {
+    Octet,
+    HalfOctet,
+    #[serde(rename = "vec4<f32>")]
+    Quad,
+    #[serde(rename = "f32")]
+    Float,
+    #[serde(rename = "u32")]
+    Word,
+    Record,
+    Cursor,
+    Sampler,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Declaration {
+    pub name: &'static str,
+    pub element: Element,
+    pub writable: bool,
+}
+
+/// All that a pipeline depends on; it is also the templates' context.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Kernel {
+    pub shader: &'static str,
+    pub threads: usize,
+    pub subgroups: bool,
+    pub tensors: Vec<Declaration>,
+    pub params: Vec<&'static str>,
+    #[serde(flatten)]
+    pub defines: Map<String, Value>,
+}
+
+/// Weights as they lie on the device.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Upload {
+    /// Rows are padded to whole octets in each of `taps` equal runs, as the input's channels are.
+    Matrix { weight: Weight, taps: usize },
+    /// Rows of f32 end to end, to save bindings.
+    Vectors(Vec<Weight>),
+}
+
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// A graph tensor's id, or a temporary numbered after them.
+    Slot(usize),
+    Upload(Upload),
+}
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub kernel: Kernel,
+    pub sources: Vec<Source>,
+    pub params: Vec<u32>,
+    pub groups: usize,
+    /// The shape, for profiles.
+    pub label: String,
+    /// The tunable site that this launch belongs to, and what was chosen for it.
+    pub choice: Option<(String, Variant)>,
+    pub flops: usize,
+    /// The fewest bytes that it must move.
+    pub bytes: usize,
+    /// An upper bound on the loop iterations of one thread.
+    pub loops: usize,
+}
+
+impl Launch {
+    pub fn new(shader: &'static str, threads: usize, groups: usize) -> Self {
+        let (tensors, params, defines) = (vec![], vec!["first_group"], Map::new());
+        let kernel = Kernel { shader, threads, subgroups: false, tensors, params, defines };
+        let (sources, params, label) = (vec![], vec![0], String::new());
+        Self { kernel, sources, params, groups, label, choice: None, flops: 0, bytes: 0, loops: 0 }
+    }
+
+    fn bind(mut self, name: &'static str, (source, element): (Source, Element), writable: bool) -> Self {
+        self.kernel.tensors.push(Declaration { name, element, writable });
+        self.sources.push(source);
+        self
+    }
+
+    pub fn reads(self, name: &'static str, binding: (Source, Element)) -> Self {
+        self.bind(name, binding, false)
+    }
+
+    pub fn writes(self, name: &'static str, binding: (Source, Element)) -> Self {
+        self.bind(name, binding, true)
+    }
+
+    /// Values that are passed at run time, and so need no pipeline of their own.
+    pub fn params(mut self, params: &[(&'static str, usize)]) -> Self {
+        for &(name, value) in params {
+            self.kernel.params.push(name);
+            self.params.push(value as u32);
+        }
+        self
+    }
+
+    /// Values that are compiled in, as a JSON object.
+    pub fn define(mut self, defines: Value) -> Self {
+        let Value::Object(defines) = defines else { unreachable!("defines are an object") };
+        self.kernel.defines.extend(defines);
+        self
+    }
+
+    pub fn subgroups(mut self, subgroups: bool) -> Self {
+        self.kernel.subgroups = subgroups;
+        self
+    }
+
+    pub fn work(self, label: String, flops: usize, bytes: usize) -> Self {
+        Self { label, flops, bytes, ..self }
+    }
+
+    pub fn loops(self, loops: usize) -> Self {
+        Self { loops, ..self }
+    }
+}

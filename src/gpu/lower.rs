@@ -1,0 +1,126 @@
+//! Lowers a graph to launches, without touching a device.
+
+mod fused;
+mod ops;
+
+use std::collections::BTreeSet;
+
+use super::launch::{Element, Launch, Source, Upload};
+use super::layout::Layout;
+use super::variants::{Capabilities, Variant, Winners};
+use crate::Result;
+use crate::error::ensure;
+use crate::graph::{Graph, Kind, Op, Tensor, Weight};
+
+/// Everything besides the graph that decides its launches.
+#[derive(Clone, Debug)]
+pub struct Target {
+    pub capabilities: Capabilities,
+    pub half: bool,
+    pub winners: Winners,
+    /// Used wherever they are candidates, by the tuner and the checks.
+    pub forced: Vec<Variant>,
+}
+
+impl Target {
+    pub fn new(capabilities: Capabilities, half: bool) -> Self {
+        Self { capabilities, half, winners: Winners::new(), forced: vec![] }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// Runs once, before the body's repeats.
+    pub prelude: Vec<Launch>,
+    pub body: Vec<Launch>,
+    /// Bytes of each slot: the graph's tensors, then temporaries.
+    pub slots: Vec<usize>,
+    /// Slots that one repeat of the body leaves for the next.
+    pub carried: Vec<usize>,
+    /// Every variant that some site could have taken.
+    pub candidates: BTreeSet<Variant>,
+}
+
+impl Plan {
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        self.prelude.iter().chain(&self.body)
+    }
+}
+
+struct Lowering<'a> {
+    target: &'a Target,
+    plan: Plan,
+}
+
+pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
+    let slots = graph.tensors.iter().map(|&(tensor, _)| Layout::of(tensor, target.half).bytes(tensor.rows()));
+    let mut lowering = Lowering { target, plan: Plan { slots: slots.collect(), ..Plan::default() } };
+    for op in &graph.ops {
+        let head_width = match op {
+            Op::Attention(op) => op.out.channels / op.heads,
+            Op::CachedAttention(op) => op.out.channels / op.heads,
+            _ => continue,
+        };
+        let supported = head_width % 8 == 0 && head_width <= 128;
+        ensure!(supported, Device, "GPU kernels need heads of 8, 16, … 128 channels, not {head_width}; use the CPU");
+    }
+
+    match &graph.ops[..] {
+        [Op::Embed(embed), blocks @ .., Op::Sample(sample)] => lowering.step(embed, blocks, sample),
+        ops => {
+            let typical = graph.typical.as_ref().map_or(ops, |typical| &typical.ops);
+            ops.iter().zip(typical).for_each(|(op, typical)| lowering.op(op, typical));
+        }
+    }
+
+    let (plan, limit) = (lowering.plan, target.capabilities.binding_bytes);
+    for source in plan.launches().flat_map(|launch| &launch.sources) {
+        let bytes = match source {
+            Source::Slot(slot) => plan.slots[*slot],
+            Source::Upload(upload) => upload.bytes(target.half),
+        };
+        ensure!(bytes <= limit, OutOfMemory, "a tensor needs {} MiB, and bindings hold {}", bytes >> 20, limit >> 20);
+    }
+    Ok(plan)
+}
+
+impl Lowering<'_> {
+    /// `candidates` has the default first.
+    fn choose(&mut self, site: String, candidates: Vec<Variant>) -> (String, Variant) {
+        let site = format!("{site} {}", if self.target.half { "f16" } else { "f32" });
+        let wishes = self.target.forced.iter().chain(self.target.winners.get(&site));
+        let chosen = wishes.copied().find(|wish| candidates.contains(wish)).unwrap_or(candidates[0]);
+        self.plan.candidates.extend(candidates);
+        (site, chosen)
+    }
+
+    fn tensor(&self, tensor: Tensor) -> (Source, Element) {
+        let element = match tensor.kind {
+            Kind::Raw => Element::Float,
+            Kind::Compact if self.target.half => Element::HalfOctet,
+            _ => Element::Octet,
+        };
+        (Source::Slot(tensor.id), element)
+    }
+
+    fn matrix(&self, weight: &Weight, taps: usize) -> (Source, Element) {
+        let element = if self.target.half { Element::HalfOctet } else { Element::Octet };
+        (Source::Upload(Upload::Matrix { weight: weight.clone(), taps }), element)
+    }
+
+    fn bytes(&self, tensors: &[Tensor]) -> usize {
+        tensors.iter().map(|tensor| self.plan.slots[tensor.id]).sum()
+    }
+
+    fn weight_bytes(&self, weight: &Weight) -> usize {
+        Layout::padded(weight.columns, self.target.half).bytes(weight.rows)
+    }
+}
+
+fn vectors(vectors: &[&Weight]) -> (Source, Element) {
+    (Source::Upload(Upload::Vectors(vectors.iter().copied().cloned().collect())), Element::Octet)
+}
+
+fn slot_as(tensor: Tensor, element: Element) -> (Source, Element) {
+    (Source::Slot(tensor.id), element)
+}
