@@ -1,0 +1,161 @@
+//! The published models, and a preset for each, since not all of them come with a config.
+
+use super::{Labels, Manifest};
+use crate::Error;
+use crate::graph::config::{Architecture, Backbone, Detr, Pix2Seq, Positions, Projection, ResNet, Stack};
+use crate::tasks::Recipes;
+
+pub const SHAPES: &str = "shapes";
+pub const DETR: &str = "detr-resnet-50";
+
+/// A model that can be fetched by name.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Published {
+    /// What `--model` and [`Model::load`](crate::Model::load) take.
+    pub name: String,
+    /// Box AP on COCO val2017 as its authors report it, from 0 to 1.
+    pub ap: Option<f64>,
+    /// What it is for.
+    pub summary: &'static str,
+    /// Its folder in Google's bucket, or its repository on the Hugging Face hub.
+    pub(crate) location: String,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Coco(Family, usize),
+    Objects365(Family),
+    Multitask(usize),
+    Detr,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Family {
+    name: &'static str,
+    /// Zero for a ViT.
+    resnet_groups: usize,
+    encoder: Stack,
+    decoder: Stack,
+    /// At each of `SIDES`.
+    ap: [f64; 3],
+}
+
+const SIDES: [usize; 3] = [640, 1024, 1333];
+
+const fn stack(layers: usize, width: usize, heads: usize) -> Stack {
+    Stack { layers, width, hidden: 4 * width, heads }
+}
+
+#[rustfmt::skip]
+const FAMILIES: [Family; 4] = [
+    Family { name: "resnet",  resnet_groups: 4, encoder: stack(6, 256, 8),    decoder: stack(6, 256, 8),  ap: [0.391, 0.417, 0.426] },
+    Family { name: "resnetc", resnet_groups: 3, encoder: stack(12, 512, 16),  decoder: stack(8, 512, 16), ap: [0.447, 0.469, 0.473] },
+    Family { name: "vit-b",   resnet_groups: 0, encoder: stack(12, 768, 12),  decoder: stack(6, 512, 16), ap: [0.442, 0.465, 0.471] },
+    Family { name: "vit-l",   resnet_groups: 0, encoder: stack(24, 1024, 16), decoder: stack(8, 512, 16), ap: [0.476, 0.492, 0.500] },
+];
+const VIT_B: Family = FAMILIES[2];
+
+/// Every model that can be fetched by name.
+pub fn published() -> Vec<Published> {
+    let mut all = vec![];
+    let mut add = |name, ap, summary, location, kind| all.push(Published { name, ap, summary, location, kind });
+    for family in FAMILIES {
+        for (side, ap) in SIDES.into_iter().zip(family.ap) {
+            let location = format!("coco_det_finetune/{}_{side}x{side}", family.name.replace('-', "_"));
+            add(format!("{}-{side}", family.name), Some(ap), "COCO's 80 classes", location, Kind::Coco(family, side));
+        }
+    }
+    for (side, ap) in SIDES.into_iter().zip(VIT_B.ap).take(2) {
+        let location = format!("multi_task/ckpt/vit_b_{side}x{side}");
+        add(format!("multitask-{side}"), Some(ap), "boxes, masks, keypoints and captions", location, Kind::Multitask(side));
+    }
+    for family in FAMILIES {
+        let location = format!("obj365_pretrain/{}_640x640_b256_s400k", family.name.replace('-', "_"));
+        add(format!("obj365-{}-640", family.name), None, "Objects365's classes, as ids", location, Kind::Objects365(family));
+    }
+    add(DETR.to_owned(), Some(0.420), "DETR, not Pix2Seq: the paper's baseline", "facebook/detr-resnet-50".to_owned(), Kind::Detr);
+    all
+}
+
+pub fn find(name: &str) -> Option<Published> {
+    published().into_iter().find(|model| model.name == name)
+}
+
+pub fn unknown(name: &str) -> Error {
+    let names = published().into_iter().map(|model| model.name).chain([SHAPES.to_owned()]);
+    let nearest = names.map(|known| (strsim::damerau_levenshtein(&known, &name.to_lowercase()), known)).min();
+    let advice = match nearest {
+        Some((distance, known)) if distance <= 4 => format!("did you mean {known}?"),
+        _ => "`pix2seq-wgpu models` lists the names".to_owned(),
+    };
+    Error::Model(format!("{name}: no such model name, file or folder; {advice}"))
+}
+
+impl Published {
+    /// The size of its weights, which is about that of the download and of the cached file.
+    pub fn bytes(&self) -> u64 {
+        let tensors = self.manifest().architecture.tensors().expect("presets are valid");
+        tensors.iter().map(|tensor| 4 * tensor.values() as u64).sum()
+    }
+
+    pub(crate) fn is_detr(&self) -> bool {
+        matches!(self.kind, Kind::Detr)
+    }
+
+    #[doc(hidden)]
+    pub fn manifest(&self) -> Manifest {
+        let (architecture, tasks, labels) = match self.kind {
+            Kind::Coco(family, side) => (family.at(side, 3000), Some(Recipes::detection()), Labels::coco()),
+            // The order of Objects365's names in these checkpoints is unconfirmed.
+            Kind::Objects365(family) => (family.at(640, 3000), Some(Recipes::detection()), Labels::default()),
+            Kind::Multitask(side) => (VIT_B.at(side, 35_000), Some(Recipes::multitask()), Labels::coco()),
+            Kind::Detr => (Architecture::Detr(detr_resnet_50()), None, Labels::coco()),
+        };
+        Manifest { name: Some(self.name.clone()), architecture, tasks, labels }
+    }
+}
+
+impl Family {
+    fn at(self, side: usize, vocabulary: usize) -> Architecture {
+        let backbone = match self.resnet_groups {
+            0 => Backbone::Patches(16),
+            groups => Backbone::Resnet(ResNet { groups: resnet_50().groups[..groups].to_vec(), ..resnet_50() }),
+        };
+        Architecture::Pix2seq(Pix2Seq {
+            image_size: [side; 2],
+            backbone,
+            encoder: self.encoder,
+            decoder: self.decoder,
+            image_positions: Positions::SinCos,
+            token_positions: Positions::Learned,
+            class_token: false,
+            projection: Projection::Mlp,
+            shared_embedding: true,
+            output_bias: true,
+            vocabulary,
+            max_length: 512,
+        })
+    }
+}
+
+fn resnet_50() -> ResNet {
+    ResNet::of_depth(50).expect("a supported depth")
+}
+
+/// Also transformers' defaults for whatever a config leaves out.
+pub(super) fn detr_resnet_50() -> Detr {
+    let stack = Stack { layers: 6, width: 256, hidden: 2048, heads: 8 };
+    Detr {
+        resnet: resnet_50(),
+        encoder: stack,
+        decoder: stack,
+        queries: 100,
+        classes: 91,
+        shortest_edge: 800,
+        longest_edge: 1333,
+        mean: [0.485, 0.456, 0.406],
+        deviation: [0.229, 0.224, 0.225],
+    }
+}

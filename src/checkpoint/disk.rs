@@ -1,0 +1,44 @@
+//! Reading and writing whole files.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::Path;
+
+use memmap2::Mmap;
+use serde::de::DeserializeOwned;
+use tempfile::NamedTempFile;
+
+use crate::error::ensure;
+use crate::{Error, Result};
+
+pub fn map(path: &Path) -> Result<Mmap> {
+    let file = File::open(path).map_err(Error::io(path))?;
+    // SAFETY: the mapping is only read, and this crate replaces files by renaming, never in place.
+    // Like any mapped reader, it relies on other programs not rewriting a model that is in use.
+    unsafe { Mmap::map(&file) }.map_err(Error::io(path))
+}
+
+/// UTF-8, or whatever a byte order mark says.
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!malformed, Model, "{}: not UTF-8 text; save it as UTF-8", path.display());
+    Ok(text.into_owned())
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&read_text(path)?).map_err(|error| Error::Model(format!("{}: bad JSON: {error}", path.display())))
+}
+
+/// Writes a file beside `path` and renames it into place, so that an interrupted write never passes for whole.
+pub fn replace(path: &Path, write: impl FnOnce(&mut NamedTempFile) -> io::Result<()>) -> Result<()> {
+    let attempt = || {
+        let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        // Made like any other file, rather than private to its owner.
+        let mut file = tempfile::Builder::new().suffix(".partial").make_in(folder, |path| File::create_new(path))?;
+        write(&mut file)?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    attempt().map_err(Error::io(path))
+}

@@ -1,0 +1,192 @@
+//! The converted model: one safetensors file that describes itself. `docs/models.md` has the format.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+use safetensors::Dtype;
+use sentencepiece_rs::SentencePieceProcessor;
+use serde::{Deserialize, Serialize};
+
+use super::tensors::{Block, Tensors, checksum};
+use super::{Generated, Labels, catalog};
+use crate::error::ensure;
+use crate::graph::Store;
+use crate::graph::config::Architecture;
+use crate::tasks::Recipes;
+use crate::{Error, Result};
+
+const FORMAT: &str = "pix2seq-wgpu";
+const FORMAT_VERSION: &str = "1";
+const TOKENIZER: &str = "tokenizer.model";
+
+/// Everything about a model but its weights and tokenizer.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The name that a published or built-in model goes by.
+    pub name: Option<String>,
+    pub architecture: Architecture,
+    /// Absent for DETR.
+    pub tasks: Option<Recipes>,
+    pub labels: Labels,
+}
+
+#[derive(Clone)]
+enum Weights {
+    Stored(Arc<Tensors>),
+    Generated,
+}
+
+/// A model's weights and description, verified and ready to put on a device.
+#[derive(Clone)]
+pub struct ModelFile {
+    pub(crate) manifest: Manifest,
+    pub(crate) tokenizer: Option<Arc<[u8]>>,
+    weights: Weights,
+}
+
+#[repr(C, align(8))]
+struct Aligned<T: ?Sized>(T);
+
+static SHAPES: &Aligned<[u8]> = &Aligned(*include_bytes!("../../assets/shapes.safetensors"));
+
+impl ModelFile {
+    pub(crate) fn new(manifest: Manifest, tensors: Tensors, tokenizer: Option<Arc<[u8]>>) -> Result<Self> {
+        tensors.expect(&manifest.architecture.tensors()?)?;
+        match (&manifest.architecture, &manifest.tasks) {
+            (Architecture::Pix2seq(model), Some(tasks)) => tasks.validate(model)?,
+            (Architecture::Detr(_), None) => {}
+            _ => return Err(Error::Model("its tasks do not suit its architecture".into())),
+        }
+        let file = Self { manifest, tokenizer, weights: Weights::Stored(Arc::new(tensors)) };
+        file.read_tokenizer()?;
+        Ok(file)
+    }
+
+    /// The built-in model. It knows only triangles, circles and squares.
+    pub fn shapes() -> Self {
+        let mut file = Self::from_bytes(&SHAPES.0).expect("a test opens the built-in model");
+        file.manifest.name = Some(catalog::SHAPES.to_owned());
+        file
+    }
+
+    /// A published architecture with generated weights, for timing without a download. Its results mean nothing.
+    pub fn generated(name: &str) -> Result<Self> {
+        let published = catalog::find(name).ok_or_else(|| catalog::unknown(name))?;
+        Ok(Self { manifest: published.manifest(), tokenizer: None, weights: Weights::Generated })
+    }
+
+    /// Reads a converted model from memory, and verifies its checksums.
+    pub fn from_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        Self::from_block(Arc::new(bytes))
+    }
+
+    fn from_block(block: Block) -> Result<Self> {
+        let (mut tensors, header) = Tensors::from_safetensors(block)?;
+        let field = |name: &str| header.metadata().as_ref().and_then(|fields| fields.get(name)).map_or("", String::as_str);
+        ensure!(field("format") == FORMAT, Model, "not a converted model; run `pix2seq-wgpu convert` on its folder");
+        let version = field("format_version");
+        ensure!(version == FORMAT_VERSION, Model, "format version {version:?} needs a newer pix2seq-wgpu");
+
+        let damaged = |error| Error::Model(format!("its description is damaged ({error})"));
+        let checksums: BTreeMap<String, u32> = serde_json::from_str(field("checksums")).map_err(damaged)?;
+        let intact = |key: &str, bytes| checksums.get(key) == Some(&checksum(bytes));
+        ensure!(intact("manifest", field("manifest").as_bytes()), Model, "its description is damaged (wrong checksum)");
+        ensure!(checksums.len() == tensors.0.len() + 1, Model, "it is damaged: a tensor is missing");
+        if let Some((key, _)) = tensors.0.par_iter().find_first(|(key, tensor)| !intact(key, tensor.bytes())) {
+            return Err(Error::Model(format!("tensor {key} is damaged (wrong checksum)")));
+        }
+        let tokenizer = tensors.0.remove(TOKENIZER).map(|tokenizer| tokenizer.bytes().into());
+        if let Some(key) = tensors.0.keys().find(|key| header.info(key).is_some_and(|info| info.dtype != Dtype::F32)) {
+            return Err(Error::Model(format!("tensor {key} is not f32")));
+        }
+        Self::new(serde_json::from_str(field("manifest")).map_err(damaged)?, tensors, tokenizer)
+    }
+
+    /// Writes the converted file. It appears whole or not at all.
+    #[cfg(not(target_family = "wasm"))]
+    pub fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
+        use safetensors::tensor::TensorView;
+
+        let Weights::Stored(tensors) = &self.weights else {
+            return Err(Error::Options("generated weights cannot be saved".into()));
+        };
+        let weights = tensors.0.iter().map(|(key, tensor)| (key.as_str(), Dtype::F32, tensor.shape.clone(), tensor.bytes()));
+        let tokenizer = self.tokenizer.as_deref().map(|bytes| (TOKENIZER, Dtype::U8, vec![bytes.len()], bytes));
+        let view = |(key, dtype, shape, bytes)| (key, TensorView::new(dtype, shape, bytes).expect("sizes were checked"));
+        let views: Vec<_> = weights.chain(tokenizer).map(view).collect();
+
+        let manifest = serde_json::to_string(&self.manifest).expect("plain data");
+        let mut checksums: BTreeMap<_, _> = views.par_iter().map(|(key, view)| (*key, checksum(view.data()))).collect();
+        checksums.insert("manifest", checksum(manifest.as_bytes()));
+        let checksums = serde_json::to_string(&checksums).expect("plain data");
+        let fields = [("format", FORMAT), ("format_version", FORMAT_VERSION), ("manifest", &manifest), ("checksums", &checksums)];
+        let fields = fields.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        super::disk::replace(path.as_ref(), |file| {
+            // The library swaps in a file of its own, which only its owner could read.
+            let permissions = file.as_file().metadata()?.permissions();
+            safetensors::serialize_to_file(views, Some(fields.into()), file.path()).map_err(|error| match error {
+                safetensors::SafeTensorError::IoError(error) => error,
+                other => std::io::Error::other(other),
+            })?;
+            std::fs::set_permissions(file.path(), permissions)?;
+            std::fs::OpenOptions::new().write(true).open(file.path())?.sync_all()
+        })
+    }
+
+    /// The name of a published or built-in model.
+    pub fn name(&self) -> Option<&str> {
+        self.manifest.name.as_deref()
+    }
+
+    /// Whether it came from [`ModelFile::generated`].
+    pub fn is_generated(&self) -> bool {
+        matches!(self.weights, Weights::Generated)
+    }
+
+    /// `Pix2Seq` or `DETR`.
+    pub fn family(&self) -> &'static str {
+        match self.manifest.architecture {
+            Architecture::Pix2seq(_) => "Pix2Seq",
+            Architecture::Detr(_) => "DETR",
+        }
+    }
+
+    /// The names of the model's classes. A class without one goes by its id.
+    pub fn labels(&self) -> &Labels {
+        &self.manifest.labels
+    }
+
+    /// The id of every class: those with names or, if none has one, all that the model can express.
+    pub fn class_ids(&self) -> Vec<u32> {
+        match self.labels().iter().map(|label| label.id).filter(|id| self.class_range().contains(id)).collect::<Vec<_>>() {
+            named if named.is_empty() => self.class_range().collect(),
+            named => named,
+        }
+    }
+
+    pub(crate) fn class_range(&self) -> std::ops::Range<u32> {
+        match (&self.manifest.architecture, &self.manifest.tasks) {
+            (Architecture::Detr(model), _) => 0..model.classes as u32,
+            (_, tasks) => 1..tasks.as_ref().map_or(1, |tasks| tasks.vocabulary.classes()),
+        }
+    }
+
+    pub(crate) fn read_tokenizer(&self) -> Result<Option<SentencePieceProcessor>> {
+        let read = self.tokenizer.as_deref().map(SentencePieceProcessor::from_serialized_model);
+        read.transpose().map_err(|error| Error::Model(format!("{TOKENIZER} is not a SentencePiece model ({error})")))
+    }
+
+    #[doc(hidden)]
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
+    #[doc(hidden)]
+    pub fn store(&self) -> Arc<dyn Store> {
+        match &self.weights {
+            Weights::Stored(tensors) => tensors.clone(),
+            Weights::Generated => Arc::new(Generated),
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Opens a model from a path: a converted file, a TensorFlow checkpoint's folder, or a DETR folder.
+
+mod detr;
+mod fields;
+pub mod google;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::disk::{map, read_json, read_text};
+use super::tensors::{Block, Located, Tensors};
+use super::{Labels, Manifest, ModelFile, bundle};
+use crate::error::ensure;
+use crate::{Error, Result};
+
+pub(super) const TOKENIZER: &str = "tokenizer.model";
+
+impl ModelFile {
+    /// Opens a converted file, or a checkpoint's folder as Google's code or transformers saves it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        if path.is_dir() {
+            return Self::open_folder(path, None);
+        }
+        Self::from_bytes(map(path)?).map_err(Error::within(path))
+    }
+
+    /// Opens a checkpoint's folder. `labels` is a JSON file to use in place of its `labels.json`.
+    pub fn open_folder(folder: &Path, labels: Option<&Path>) -> Result<Self> {
+        ensure!(folder.is_dir(), Model, "{}: not a folder", folder.display());
+        let config_path = folder.join("config.json");
+        let config: Value = read_json(&config_path)?;
+        let (mut manifest, tensors) = match config.get("model_type") {
+            Some(_) => detr::read(folder, &config)?,
+            None => (google::manifest(&config).map_err(Error::within(&config_path))?, read_bundle(folder)?),
+        };
+        let own_labels = folder.join("labels.json");
+        if let Some(path) = labels.or(own_labels.exists().then_some(&own_labels)) {
+            manifest.labels = Labels::from_json(read_json(path)?).map_err(Error::within(path))?;
+        }
+        Self::assemble(folder, manifest, tensors)
+    }
+
+    pub(super) fn assemble(folder: &Path, manifest: Manifest, tensors: Tensors) -> Result<Self> {
+        let path = folder.join(TOKENIZER);
+        let tokenizer = path.exists().then(|| std::fs::read(&path).map_err(Error::io(&path))).transpose()?;
+        Self::new(manifest, tensors, tokenizer.map(Arc::from)).map_err(Error::within(folder))
+    }
+}
+
+/// The weights of the folder's latest TensorFlow checkpoint, with their checksums verified.
+pub(super) fn read_bundle(folder: &Path) -> Result<Tensors> {
+    let state = folder.join("checkpoint");
+    let text = read_text(&state)?;
+    let prefix = bundle::prefix(&text).map_err(Error::within(&state))?;
+    let index = folder.join(format!("{prefix}.index"));
+
+    let (mut tensors, mut shards) = (Tensors::default(), BTreeMap::<String, Block>::new());
+    for (key, entry) in bundle::weights(&map(&index)?).map_err(Error::within(&index))? {
+        let path = folder.join(format!("{prefix}{}", entry.suffix));
+        if !shards.contains_key(&entry.suffix) {
+            shards.insert(entry.suffix.clone(), Arc::new(map(&path)?));
+        }
+        let block = shards[&entry.suffix].clone();
+        ensure!(entry.is_in((*block).as_ref()), Model, "{}: tensor {key} is cut short or damaged (wrong checksum)", path.display());
+        tensors.0.insert(key, Located { shape: entry.shape, block, range: entry.range });
+    }
+    Ok(tensors)
+}

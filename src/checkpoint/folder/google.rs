@@ -1,0 +1,137 @@
+//! Google's `config.json`, in its 2022 and 2023 layouts.
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::fields::Fields;
+use crate::checkpoint::{Labels, Manifest};
+use crate::error::ensure;
+use crate::graph::config::{Architecture, Backbone, Pix2Seq, Positions, Projection, ResNet, Stack};
+use crate::tasks::{Caption, Detect, Keypoints, Recipe, Recipes, Sampling, Segment, Vocabulary};
+use crate::Result;
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum ImageSize {
+    Square(usize),
+    Sides([usize; 2]),
+}
+
+pub fn manifest(json: &Value) -> Result<Manifest> {
+    let config = Fields::new("", json);
+    let model = architecture(&config.section("model"))?;
+    let tasks = match json["tasks"].as_array().filter(|tasks| !tasks.is_empty()) {
+        Some(tasks) => tasks.iter().map(|task| Fields::new("tasks.", task)).collect(),
+        None => vec![config.section("task")],
+    };
+    config.section("task").only("custom_sampling", false)?;
+    let tasks = recipes(&config.section("model"), &tasks, &model)?;
+
+    let dataset = if json["dataset"].is_object() { &json["dataset"] } else { &json["datasets"][0] };
+    let is_coco = ["name", "tfds_name"].iter().any(|key| dataset[key].as_str().is_some_and(|name| name.starts_with("coco")));
+    let is_shifted = dataset["label_shift"].as_f64().is_some_and(|shift| shift != 0.0);
+    let labels = if is_coco && !is_shifted { Labels::coco() } else { Labels::default() };
+    Ok(Manifest { name: None, architecture: Architecture::Pix2seq(model), tasks: Some(tasks), labels })
+}
+
+fn architecture(model: &Fields) -> Result<Pix2Seq> {
+    model.only("name", "encoder_ar_decoder".to_owned())?;
+    model.only("custom_sampling", false)?;
+    let stack = |layers: &str, suffix: &str| -> Result<Stack> {
+        let width: usize = model.required(&format!("dim_att{suffix}"))?;
+        // Google's code keeps only the whole ratio of the MLP's width to the model's.
+        let hidden = model.required::<usize>(&format!("dim_mlp{suffix}"))? / width.max(1) * width;
+        Ok(Stack { layers: model.required(layers)?, width, hidden, heads: model.required(&format!("num_heads{suffix}"))? })
+    };
+    Ok(Pix2Seq {
+        image_size: match model.required("image_size")? {
+            ImageSize::Square(side) => [side; 2],
+            ImageSize::Sides(sides) => sides,
+        },
+        backbone: backbone(model)?,
+        encoder: stack("num_encoder_layers", "")?,
+        decoder: stack("num_decoder_layers", "_dec")?,
+        image_positions: model.or("pos_encoding", Positions::SinCos)?,
+        token_positions: model.or("pos_encoding_dec", Positions::Learned)?,
+        class_token: model.or("use_cls_token", false)?,
+        projection: model.or("dec_proj_mode", Projection::Mlp)?,
+        shared_embedding: model.or("shared_decoder_embedding", true)?,
+        output_bias: model.or("decoder_output_bias", true)?,
+        vocabulary: model.required("vocab_size")?,
+        max_length: model.required("max_seq_len")?,
+    })
+}
+
+fn backbone(model: &Fields) -> Result<Backbone> {
+    let groups = match model.required::<String>("resnet_variant")?.as_str() {
+        "c1" => return Ok(Backbone::Patches(model.required("patch_size")?)),
+        "standard" => 4,
+        "c4" => 3,
+        _ => return Err(model.unsupported("resnet_variant")),
+    };
+    model.only("resnet_sk_ratio", 0.0)?;
+    let mut resnet = ResNet::of_depth(model.or("resnet_depth", 50)?).ok_or_else(|| model.unsupported("resnet_depth"))?;
+    resnet.groups.truncate(groups);
+    let width = resnet.width as f64 * model.or("resnet_width_multiplier", 1.0)?;
+    if width.fract() != 0.0 || width < 1.0 {
+        return Err(model.unsupported("resnet_width_multiplier"));
+    }
+    Ok(Backbone::Resnet(ResNet { width: width as usize, ..resnet }))
+}
+
+/// Whatever a task leaves out is as in the published models.
+fn recipes(section: &Fields, tasks: &[Fields], model: &Pix2Seq) -> Result<Recipes> {
+    let bins = tasks.iter().filter_map(|task| task.optional::<u32>("quantization_bins").transpose()).collect::<Result<Vec<_>>>()?;
+    ensure!(bins.windows(2).all(|pair| pair[0] == pair[1]), Model, "tasks with different quantization_bins are not supported");
+    let vocabulary = Vocabulary {
+        first_coordinate: section.or("coord_vocab_shift", Vocabulary::PUBLISHED.first_coordinate)?,
+        bins: bins.first().copied().unwrap_or(Vocabulary::PUBLISHED.bins),
+        first_text: section.or("text_vocab_shift", Vocabulary::PUBLISHED.first_text)?,
+    };
+    let room = |prompt: usize| model.max_length.saturating_sub(prompt);
+
+    let mut recipes = Recipes { vocabulary, detect: None, segment: None, keypoints: None, caption: None };
+    for task in tasks {
+        task.only("custom_sampling", false)?;
+        match task.or("name", "object_detection".to_owned())?.as_str() {
+            "object_detection" => {
+                recipes.detect = Some(Detect {
+                    recipe: recipe(task, Detect::PUBLISHED.recipe)?,
+                    objects: task.or("max_instances_per_image_test", Detect::PUBLISHED.objects)?.min(room(1) / 5),
+                    ends: task.or("noise_bbox_weight", 1.0)? == 0.0,
+                });
+            }
+            "instance_segmentation" => {
+                recipes.segment = Some(Segment {
+                    recipe: recipe(task, Segment::PUBLISHED.recipe)?,
+                    points: task.or("max_points_per_object", Segment::PUBLISHED.points)?.min(room(6) / 2),
+                    samples: task.or("ensemble_num_samples", Segment::PUBLISHED.samples)?,
+                    threshold: task.or("ensemble_threshold", Segment::PUBLISHED.threshold)?,
+                });
+            }
+            "keypoint_detection" => {
+                let margin = task.optional("crop_to_bbox_pad_scale")?.or(Keypoints::PUBLISHED.margin);
+                recipes.keypoints = Some(Keypoints {
+                    recipe: recipe(task, Keypoints::PUBLISHED.recipe)?,
+                    points: task.or("max_points_per_object", Keypoints::PUBLISHED.points)?,
+                    margin: if task.or("crop_to_bbox", true)? { margin } else { None },
+                });
+            }
+            "captioning" => {
+                let length = task.or("max_seq_len", Caption::PUBLISHED.length)?.min(room(0));
+                recipes.caption = Some(Caption { recipe: recipe(task, Caption::PUBLISHED.recipe)?, length });
+            }
+            _ => return Err(task.unsupported("name")),
+        }
+    }
+    Ok(recipes)
+}
+
+fn recipe(task: &Fields, published: Recipe) -> Result<Recipe> {
+    let sampling = Sampling {
+        temperature: task.or("temperature", published.sampling.temperature)?,
+        top_k: task.or("top_k", published.sampling.top_k)?,
+        top_p: task.or("top_p", published.sampling.top_p)?,
+    };
+    Ok(Recipe { prompt: task.or("vocab_id", published.prompt)?, sampling })
+}

@@ -1,0 +1,119 @@
+//! `bench` and `tune`.
+
+use std::io::{self, Write};
+
+use anyhow::{Result, bail, ensure};
+use pix2seq_wgpu::diagnostics::{self, Benchmark};
+use pix2seq_wgpu::{Model, ModelFile, Task};
+use pollster::block_on;
+use serde_json::{Value, json};
+
+use crate::args::{BenchArgs, TimingArgs};
+use crate::models::{find, resolve};
+use crate::terminal::status;
+
+/// Never downloads: a published model that is not cached gets generated weights.
+fn load(args: &TimingArgs) -> Result<Model> {
+    let uncached =
+        find(&args.model.model).filter(|model| !model.cache_path().is_ok_and(|path| path.exists()));
+    let model = args.model.load(|| match uncached {
+        Some(model) => Ok(ModelFile::generated(&model.name)?),
+        None => resolve(&args.model.model),
+    })?;
+    args.model.announce(&model);
+    if model.device().is_software() {
+        status("this adapter is software, so its times say nothing about a GPU");
+    }
+    Ok(model)
+}
+
+fn print_json(args: &TimingArgs, model: &Model, mut figures: Value) -> Result<()> {
+    figures["model"] = json!(args.model.model.to_string_lossy());
+    figures["weights"] = json!(if model.file().is_generated() { "generated" } else { "stored" });
+    figures["device"] = json!(model.device().to_string());
+    figures["precision"] = json!(model.storage());
+    Ok(writeln!(io::stdout(), "{figures}")?)
+}
+
+pub fn bench(BenchArgs { timing, task, runs, profile }: BenchArgs) -> Result<()> {
+    match task {
+        Task::Detect => {
+            let model = load(&timing)?;
+            let figures = block_on(diagnostics::bench(&model, timing.batch, runs, profile))?;
+            if timing.json {
+                print_json(&timing, &model, json!(figures))
+            } else {
+                Ok(print_table(&figures, &model)?)
+            }
+        }
+        Task::Segment => {
+            ensure!(timing.batch == 1 && !profile, "--batch and --profile do not apply to --task segment");
+            masks(&timing, runs)
+        }
+        _ => bail!("bench takes --task detect or segment"),
+    }
+}
+
+fn print_table(figures: &Benchmark, model: &Model) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    writeln!(out, "encode  {:>10.2} ms  batch {}", figures.encode_ms, figures.batch)?;
+    writeln!(out, "decode  {:>10.2} ms  {} tokens", figures.decode_ms, figures.tokens)?;
+    writeln!(out, "total   {:>10.2} ms  {:.2} images/s", figures.total_ms, figures.images_per_second)?;
+    if model.device().is_gpu() {
+        let Benchmark { dispatches_per_token, waits_per_image, allocations, gpu_bytes, .. } = figures;
+        writeln!(out, "dispatches per token {dispatches_per_token}, waits per image {waits_per_image:.2}")?;
+        writeln!(
+            out,
+            "GPU memory {:.1} MB, allocations while timing {allocations}",
+            *gpu_bytes as f64 / 1e6
+        )?;
+    }
+    if !figures.profile.is_empty() {
+        writeln!(out, "\nSTAGE          MS  CALLS   GFLOP/S     GB/S  KERNEL")?;
+    }
+    figures.profile.iter().try_for_each(|row| {
+        let (rate, traffic) = (row.gflops, row.gigabytes_per_second);
+        writeln!(
+            out,
+            "{} {:>10.3} {:>6} {rate:>9.1} {traffic:>8.1}  {}",
+            row.stage, row.ms, row.calls, row.kernel
+        )
+    })
+}
+
+fn masks(args: &TimingArgs, runs: usize) -> Result<()> {
+    let model = load(args)?;
+    let figures = block_on(diagnostics::bench_masks(&model, runs))?;
+    if args.json {
+        return print_json(args, &model, json!(figures));
+    }
+    let (mut out, share) = (io::stdout().lock(), figures.together_ms / figures.separate_ms);
+    writeln!(out, "{} outlines of {} tokens", figures.sequences, figures.tokens)?;
+    writeln!(out, "one at a time {:>10.1} ms", figures.separate_ms)?;
+    writeln!(out, "together      {:>10.1} ms  {share:.3} of that", figures.together_ms)?;
+    if model.device().is_gpu() {
+        let [before, after] = [figures.detect_gpu_bytes, figures.gpu_bytes].map(|bytes| bytes as f64 / 1e6);
+        writeln!(out, "GPU memory {after:.1} MB, against {before:.1} MB for detection alone")?;
+    }
+    Ok(())
+}
+
+pub fn tune(args: TimingArgs) -> Result<()> {
+    let model = load(&args)?;
+    let sites =
+        block_on(diagnostics::tune(&model, args.batch, |variant| status(format!("timing {variant}"))))?;
+    if args.json {
+        return print_json(&args, &model, json!({ "batch": args.batch, "sites": sites }));
+    }
+    let mut out = io::stdout().lock();
+    writeln!(out, "{:<44} {:>10} {:>10}  WINNER", "SHAPE", "DEFAULT MS", "BEST MS")?;
+    for site in &sites {
+        let winner = if site.winner == site.default {
+            format!("{} (the default)", site.winner)
+        } else {
+            site.winner.clone()
+        };
+        writeln!(out, "{:<44} {:>10.3} {:>10.3}  {winner}", site.site, site.default_ms, site.winner_ms)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,53 @@
+//! `devices` and `doctor`.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use pix2seq_wgpu::diagnostics::{self, DRIVER_ADVICE};
+use pix2seq_wgpu::{Device, DeviceChoice};
+use pollster::block_on;
+
+pub fn list() -> Result<()> {
+    let (mut out, adapters) = (io::stdout().lock(), block_on(diagnostics::adapters()));
+    let automatic = adapters.iter().position(|adapter| !adapter.software);
+    let mark = |index| if automatic == index { "  (auto)" } else { "" };
+    for (index, adapter) in adapters.iter().enumerate() {
+        writeln!(out, "{index:<4} {}, {}{}", adapter.description, adapter.driver, mark(Some(index)))?;
+    }
+    writeln!(out, "cpu  {}{}", Device::cpu(), mark(None))?;
+    if automatic.is_none() {
+        writeln!(out, "\nNo hardware GPU was found. {DRIVER_ADVICE}")?;
+    }
+    Ok(())
+}
+
+/// False if any check fails.
+pub fn doctor(only: Option<DeviceChoice>) -> Result<bool> {
+    let (os, architecture) = (std::env::consts::OS, std::env::consts::ARCH);
+    writeln!(io::stdout(), "pix2seq-wgpu {} on {os} {architecture}\n", env!("CARGO_PKG_VERSION"))?;
+    list()?;
+    let all = || (0..block_on(diagnostics::adapters()).len()).map(DeviceChoice::Index).collect();
+    let (mut out, mut healthy) = (io::stdout().lock(), true);
+    for choice in only.map_or_else(all, |choice| vec![choice]) {
+        let device = match Device::open(choice) {
+            Ok(device) => device,
+            Err(error) => {
+                healthy = false;
+                writeln!(out, "\nFAILED: {error}")?;
+                continue;
+            }
+        };
+        writeln!(out, "\n{device}")?;
+        for (name, value) in diagnostics::properties(&device) {
+            writeln!(out, "  {name:<22} {value}")?;
+        }
+        for (family, results) in block_on(diagnostics::check_kernels(&device)) {
+            healthy &= results.iter().all(Result::is_ok);
+            let [full, half] = results.map(|result| {
+                result.map_or_else(|error| format!("FAILED: {error}"), |error| format!("ok ({error:.0e})"))
+            });
+            writeln!(out, "  {family:<22} f32 {full:<11} f16 {half}")?;
+        }
+    }
+    Ok(healthy)
+}

@@ -1,0 +1,84 @@
+//! The `pix2seq-wgpu` command.
+
+mod args;
+mod bench;
+mod destination;
+mod devices;
+mod eval;
+mod inputs;
+mod models;
+mod pipeline;
+mod report;
+mod run;
+mod terminal;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+
+use args::{Cli, Command};
+use terminal::status;
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error)
+            if error.use_stderr()
+                && error.kind() != clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand =>
+        {
+            let message = error.to_string();
+            let cause = message
+                .lines()
+                .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
+            status(cause.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    // wgpu panics when a device is lost during a wait, which the library turns into an error of its own.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.payload_as_str().is_some_and(|message| message.contains("Device::poll")) {
+            report_panic(panic);
+        }
+    }));
+
+    match execute(cli.command) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error)
+            if error
+                .downcast_ref::<io::Error>()
+                .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            status(format!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// False if something failed, and has been reported already.
+fn execute(command: Command) -> Result<bool> {
+    match command {
+        Command::Run(args) => return run::run(args),
+        Command::Doctor { device } => return devices::doctor(device),
+        Command::Eval(args) => eval::eval(args)?,
+        Command::Convert { folder, output, labels } => models::convert(&folder, &output, labels.as_deref())?,
+        Command::Pull { names } => names.iter().try_for_each(|name| models::pull(name))?,
+        Command::Models => models::list()?,
+        Command::Devices => devices::list()?,
+        Command::Bench(args) => bench::bench(args)?,
+        Command::Tune(args) => bench::tune(args)?,
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "pix2seq-wgpu", &mut script);
+            io::stdout().write_all(&script)?;
+        }
+    }
+    Ok(true)
+}

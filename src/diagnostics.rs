@@ -1,0 +1,73 @@
+//! Listing, checking, timing and tuning devices: what `devices`, `doctor`, `bench` and `tune` run.
+
+mod bench;
+mod tune;
+
+use serde::Serialize;
+
+pub use bench::{Benchmark, KernelTime, MaskBenchmark, bench, bench_masks};
+pub use tune::{Tuned, tune};
+
+use crate::engine::cases::Case;
+use crate::gpu;
+use crate::{Device, Result};
+
+/// What to install when there is no hardware adapter.
+pub const DRIVER_ADVICE: &str = if cfg!(target_family = "wasm") {
+    "Use a browser that has WebGPU turned on."
+} else if cfg!(target_os = "windows") {
+    "Install the current driver from NVIDIA, AMD or Intel."
+} else if cfg!(target_os = "macos") {
+    "Metal comes with macOS 10.13 and later, but a virtual machine may not expose it."
+} else {
+    "Install libvulkan1 with mesa-vulkan-drivers (AMD, Intel) or NVIDIA's driver; in Docker, also pass \
+     --gpus all -e NVIDIA_DRIVER_CAPABILITIES=all."
+};
+
+/// One way to reach a GPU.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Adapter {
+    /// Its name and back end.
+    pub description: String,
+    /// The driver's name and version.
+    pub driver: String,
+    /// Whether it only emulates a GPU.
+    pub software: bool,
+}
+
+/// Best first. A [`DeviceChoice::Index`](crate::DeviceChoice::Index) is a place in this list.
+pub async fn adapters() -> Vec<Adapter> {
+    let summary = |info: wgpu::AdapterInfo| Adapter {
+        description: gpu::describe(&info),
+        driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
+        software: gpu::is_software(&info),
+    };
+    gpu::adapters().await.iter().map(|adapter| summary(adapter.get_info())).collect()
+}
+
+/// A device's fast paths and limits, as names and values.
+pub fn properties(device: &Device) -> Vec<(&'static str, String)> {
+    let Some((gpu, target)) = device.target(true) else { return vec![] };
+    let (offered, used) = (gpu.offered, target.capabilities);
+    let absent = |offered: bool| if offered { "offered, but failed their check" } else { "no" }.to_owned();
+    let lanes = format!("yes, {} to {} lanes", gpu.info.subgroup_min_size, gpu.info.subgroup_max_size);
+    let cooperative = used.cooperative.map(|matrices| format!("yes, {0}x{0}", matrices.size));
+    vec![
+        ("subgroups", if used.subgroups { lanes } else { absent(offered.subgroups) }),
+        ("cooperative matrices", cooperative.unwrap_or_else(|| absent(offered.cooperative.is_some()))),
+        ("workgroup memory", format!("{} KiB", used.workgroup_bytes >> 10)),
+        ("largest binding", format!("{} MiB", used.binding_bytes >> 20)),
+        ("tuned shapes", target.winners.len().to_string()),
+    ]
+}
+
+/// Compares each kernel family with the CPU reference, and gives its relative errors in f32 and f16.
+pub async fn check_kernels(device: &Device) -> Vec<(&'static str, [Result<f64>; 2])> {
+    let (Some((gpu, full)), Some((_, half))) = (device.target(false), device.target(true)) else { return vec![] };
+    let mut results = vec![];
+    for (family, case) in Case::families() {
+        results.push((family, [case.check(&gpu, &full).await, case.check(&gpu, &half).await]));
+    }
+    results
+}

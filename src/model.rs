@@ -1,0 +1,142 @@
+//! A model on a device.
+
+mod encoded;
+mod predict;
+mod sizing;
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
+
+use image::{DynamicImage, RgbImage};
+use sentencepiece_rs::SentencePieceProcessor;
+
+pub use encoded::Encoded;
+
+use crate::engine::{Engine, Executor};
+use crate::error::ensure;
+use crate::graph::config::Architecture;
+use crate::picture::{Frame, Region, check_size, flatten, letterbox};
+use crate::{Batch, Device, ModelFile, Options, Result, Task, gpu, tasks};
+
+/// How weights and activations are stored. Sums, norms, softmax and logits are always f32.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+pub enum Precision {
+    /// f16 on a GPU, redoing a picture in f32 if it overflows.
+    #[default]
+    Auto,
+    /// f16 on a GPU. The CPU is always f32.
+    F16,
+    /// f32.
+    F32,
+}
+
+/// A model on a device. Threads can share it: they share its weights, and each gets working memory of its own.
+pub struct Model {
+    file: ModelFile,
+    device: Device,
+    precision: Precision,
+    pub(crate) engine: Engine,
+    /// For pictures that overflow f16.
+    wide: OnceLock<Engine>,
+    tokenizer: Option<SentencePieceProcessor>,
+    /// Halves whenever memory runs out.
+    batch_ceiling: AtomicUsize,
+}
+
+/// A picture resized for one model, by [`Model::prepare`].
+pub struct Input {
+    pixels: Vec<f32>,
+    frame: Frame,
+    /// Kept for keypoints, which crop it.
+    picture: Option<RgbImage>,
+}
+
+impl Model {
+    /// Puts a model on a device. Weights are uploaded and kernels compiled when they are first needed.
+    ///
+    /// ```
+    /// use pix2seq_wgpu::{Device, DeviceChoice, Model, ModelFile, Precision};
+    ///
+    /// let device = Device::open(DeviceChoice::Cpu)?;
+    /// let model = Model::new(ModelFile::shapes(), &device, Precision::Auto)?;
+    /// # Ok::<(), pix2seq_wgpu::Error>(())
+    /// ```
+    pub fn new(file: ModelFile, device: &Device, precision: Precision) -> Result<Self> {
+        let (engine, tokenizer) = (engine(&file, device, precision != Precision::F32), file.read_tokenizer()?);
+        let batch_ceiling = AtomicUsize::new(usize::MAX);
+        Ok(Self { file, device: device.clone(), precision, engine, wide: OnceLock::new(), tokenizer, batch_ceiling })
+    }
+
+    /// Its name, labels and family.
+    pub fn file(&self) -> &ModelFile {
+        &self.file
+    }
+
+    /// Where it runs.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// `f16` or `f32`: how it stores weights and activations.
+    pub fn storage(&self) -> &'static str {
+        if self.engine.executor.gpu().is_some_and(|executor| executor.target.half) { "f16" } else { "f32" }
+    }
+
+    /// The tasks that it was trained for.
+    pub fn tasks(&self) -> Vec<Task> {
+        self.file.manifest.tasks.map_or(vec![Task::Detect], |recipes| recipes.each().map(|task| task.0).collect())
+    }
+
+    /// Refuses options that are out of range or do not apply. Every prediction does this first.
+    pub fn check(&self, options: &Options) -> Result<()> {
+        ensure!(!options.tasks.is_empty(), Options, "no task was asked for");
+        let (name, known) = (self.file.name().unwrap_or("this model"), self.tasks());
+        for task in [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption].into_iter().filter(|&task| options.wants(task)) {
+            let task_name = format!("{task:?}").to_lowercase();
+            ensure!(known.contains(&task), Options, "{name} was not trained for the {task_name} task; multitask-640 was");
+        }
+        let can_spell = self.tokenizer.is_some() || self.file.is_generated() || !options.wants(Task::Caption);
+        ensure!(can_spell, Options, "{name} has no tokenizer; put tokenizer.model in its folder and convert it again");
+        ensure!((0.0..=1.0).contains(&options.confidence), Options, "conf is {}; it must be from 0 to 1", options.confidence);
+        let classes = self.file.class_range();
+        for id in options.classes.iter().chain(options.boxes.iter().map(|(_, id)| id)) {
+            ensure!(classes.contains(id), Options, "{name} has no class {id}; its ids run from {} to {}", classes.start, classes.end - 1);
+        }
+        if let Batch::Exact(size) | Batch::Preferred(size) = options.batch {
+            ensure!((1..=sizing::MAX_BATCH).contains(&size), Options, "batch must be from 1 to {}", sizing::MAX_BATCH);
+        }
+        let batches_masks = matches!(options.batch, Batch::Exact(2..)) && options.wants(Task::Segment);
+        ensure!(!batches_masks, Options, "batch does not apply to segment, which batches each picture's objects instead");
+        match (&self.file.manifest.architecture, &self.file.manifest.tasks) {
+            (Architecture::Pix2seq(model), Some(recipes)) => recipes.accept(model, options),
+            _ => tasks::detr::accept(options),
+        }
+    }
+
+    /// Resizes a picture for [`Model::predict_batch`]. It uses only the CPU, so other threads can prepare
+    /// the next pictures while the GPU works.
+    pub fn prepare(&self, picture: &DynamicImage, options: &Options) -> Result<Input> {
+        check_size((picture.width(), picture.height()))?;
+        let picture = flatten(picture);
+        let (pixels, frame) = match &self.file.manifest.architecture {
+            Architecture::Pix2seq(model) => letterbox(&picture, Region::of(&picture), model.image_size),
+            Architecture::Detr(model) => tasks::detr::prepare(model, &picture),
+        };
+        Ok(Input { pixels, frame, picture: options.wants(Task::Keypoints).then(|| picture.into_owned()) })
+    }
+
+    /// The f32 engine to turn to when f16 overflows, if the precision allows one.
+    fn wide(&self) -> Option<&Engine> {
+        let allowed = self.precision == Precision::Auto && self.device.is_gpu();
+        allowed.then(|| self.wide.get_or_init(|| engine(&self.file, &self.device, false)))
+    }
+}
+
+fn engine(file: &ModelFile, device: &Device, half: bool) -> Engine {
+    let executor = match device.target(half) {
+        Some((gpu, target)) => Executor::Gpu(gpu::Executor::new(gpu, target, file.store())),
+        None => Executor::cpu(file.store()),
+    };
+    Engine::new(executor, file.manifest.architecture.clone())
+}

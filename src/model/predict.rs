@@ -1,0 +1,142 @@
+//! Runs the tasks over batches of pictures, and recovers from overflow and from lack of memory.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use image::DynamicImage;
+
+use super::{Input, Model};
+use crate::engine::{Engine, Session, Shape};
+use crate::error::ensure;
+use crate::graph::config::Architecture;
+use crate::graph::sequence::Record;
+use crate::tasks::{Context, Recipes, caption, detect, detr, finite, keypoints, segment, tokens};
+use crate::{Batch, Error, Options, Prediction, Result, Task};
+
+/// One picture's share of what was generated for its batch.
+struct Generated<'a> {
+    objects: Option<&'a [Record]>,
+    caption: Option<&'a [Record]>,
+}
+
+impl Model {
+    /// Runs the options' tasks on one picture.
+    pub async fn predict_async(&self, picture: &DynamicImage, options: &Options) -> Result<Prediction> {
+        self.predict_batch_async(&[self.prepare(picture, options)?], options).await?.remove(0)
+    }
+
+    /// Runs the options' tasks on many pictures. The outer error is the model's or the device's,
+    /// and each inner one is a single picture's.
+    pub async fn predict_batch_async(&self, inputs: &[Input], options: &Options) -> Result<Vec<Result<Prediction>>> {
+        self.check(options)?;
+        for input in inputs {
+            let fits = match &self.engine.architecture {
+                Architecture::Pix2seq(model) => shape(input, 1).size == model.image_size,
+                Architecture::Detr(model) => input.frame.padded == detr::input_size(model, input.frame.original),
+            };
+            let whole = input.picture.is_some() || !options.wants(Task::Keypoints);
+            ensure!(fits && whole, Options, "a picture was prepared for another model or other tasks");
+        }
+
+        let mut results = Vec::with_capacity(inputs.len());
+        while results.len() < inputs.len() {
+            let batch = match options.batch {
+                Batch::Exact(size) => size,
+                Batch::Preferred(size) if self.batch_size(2, options) > 1 => size.min(self.batch_ceiling.load(Relaxed)),
+                _ => self.batch_size(inputs.len(), options),
+            };
+            let next = &inputs[results.len()..inputs.len().min(results.len() + batch)];
+            match self.run(&self.engine, next, batch, options).await {
+                Ok(predictions) => results.extend(predictions),
+                Err(Error::OutOfMemory(_)) if batch > 1 && !matches!(options.batch, Batch::Exact(_)) => {
+                    self.engine.release();
+                    self.batch_ceiling.fetch_min(batch / 2, Relaxed);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+
+        for (input, result) in inputs.iter().zip(&mut results) {
+            if let Some(wide) = matches!(result, Err(Error::NonFinite)).then(|| self.wide()).flatten() {
+                *result = self.run(wide, std::slice::from_ref(input), 1, options).await?.remove(0);
+            }
+        }
+        self.device.remember();
+        Ok(results)
+    }
+
+    async fn run(&self, engine: &Engine, inputs: &[Input], batch: usize, options: &Options) -> Result<Vec<Result<Prediction>>> {
+        let mut session = engine.session(shape(&inputs[0], batch)).await?;
+        session.load(inputs.iter().map(|input| &input.pixels[..]));
+        session.encode().await?;
+        let Some(recipes) = &self.file.manifest.tasks else {
+            let detections = detr::detections(&mut session, inputs[0].frame, self.file.labels(), options).await;
+            return Ok(vec![own_fault(detections.map(|detections| Prediction { detections, ..empty(&inputs[0]) }))?]);
+        };
+
+        let sequences = recipes.segment.filter(|_| options.wants(Task::Segment)).map_or(1, |task| self.most_sequences(6 + 2 * task.points));
+        let context = Context { vocabulary: recipes.vocabulary, labels: self.file.labels(), options, sequences };
+        let (mut objects, mut captions) = (vec![], vec![]);
+        if let Some(task) = recipes.detect.filter(|_| options.wants(Task::Detect)) {
+            objects = detect::generate(&mut session, task, context).await?;
+        }
+        if let Some(task) = recipes.caption.filter(|_| options.wants(Task::Caption)) {
+            captions = caption::generate(&mut session, task, context).await?;
+        }
+        let mut predictions = vec![];
+        for (index, input) in inputs.iter().enumerate() {
+            let [objects, caption] = [&objects, &captions].map(|all| all.get(index).map(Vec::as_slice));
+            let generated = Generated { objects, caption };
+            predictions.push(own_fault(self.describe((engine, &mut session), input, generated, recipes, context).await)?);
+        }
+        Ok(predictions)
+    }
+
+    /// Turns one picture's tokens into objects and text, and runs the tasks that start from objects.
+    async fn describe(
+        &self,
+        (engine, session): (&Engine, &mut Session),
+        input: &Input,
+        generated: Generated<'_>,
+        recipes: &Recipes,
+        context: Context<'_>,
+    ) -> Result<Prediction> {
+        let (mut prediction, options) = (empty(input), context.options);
+        let mut objects = match recipes.detect.zip(generated.objects) {
+            Some((task, records)) => {
+                prediction.tokens = tokens(finite(records)?);
+                detect::objects(records, task, input.frame, context)
+            }
+            None => detect::given(input.frame, context)?,
+        };
+        if let Some(task) = recipes.segment.filter(|_| options.wants(Task::Segment)) {
+            prediction.sequences.extend(segment::run(session, &mut objects, task, input.frame, context).await?);
+        }
+        if let (Some(task), Some(picture)) = (recipes.keypoints.filter(|_| options.wants(Task::Keypoints)), &input.picture) {
+            let most = shape(input, self.most_pictures().min(8));
+            prediction.sequences.extend(keypoints::run(engine, most, picture, &mut objects, task, context).await?);
+        }
+        if let (Some(task), Some(records), Some(tokenizer)) = (recipes.caption, generated.caption, &self.tokenizer) {
+            let (text, sequence) = caption::read(finite(records)?, task, recipes.vocabulary, tokenizer)?;
+            prediction.caption = Some(text);
+            prediction.sequences.push(sequence);
+        }
+        prediction.detections = objects.into_iter().map(|object| object.detection).collect();
+        Ok(prediction)
+    }
+}
+
+pub(super) fn shape(input: &Input, batch: usize) -> Shape {
+    Shape { batch, size: [input.frame.padded[1] as usize, input.frame.padded[0] as usize] }
+}
+
+fn empty(input: &Input) -> Prediction {
+    Prediction { width: input.frame.original[0], height: input.frame.original[1], ..Prediction::default() }
+}
+
+/// Keeps an error that is one picture's own with that picture, and passes the others up.
+fn own_fault(result: Result<Prediction>) -> Result<Result<Prediction>> {
+    match result {
+        Ok(_) | Err(Error::NonFinite | Error::Picture(_)) => Ok(result),
+        Err(error) => Err(error),
+    }
+}

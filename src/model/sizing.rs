@@ -1,0 +1,65 @@
+//! How much work to do at once. wgpu does not report a device's memory, so the budgets are modest,
+//! and a batch shrinks if an allocation fails.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Model;
+use crate::graph::config::Architecture;
+use crate::graph::decoder::{self, Decoding};
+use crate::graph::{Graph, Kind, Role};
+use crate::tasks::even_share;
+use crate::{Options, Task};
+
+pub const MAX_BATCH: usize = 256;
+const MAX_SEQUENCES: usize = 128;
+
+/// Working memory for one picture or one sequence, in bytes.
+struct Footprint {
+    total: usize,
+    largest: usize,
+}
+
+impl Model {
+    /// The batch size for `pictures` of them: as many as suit the model and the device, evened out over the run.
+    pub fn batch_size(&self, pictures: usize, options: &Options) -> usize {
+        let alone = options.wants(Task::Segment) || matches!(self.engine.architecture, Architecture::Detr(_));
+        if alone { 1 } else { even_share(pictures, self.most_pictures()) }
+    }
+
+    pub(super) fn most_pictures(&self) -> usize {
+        let (most, budget) = match self.engine.executor.gpu() {
+            Some(executor) if executor.target.capabilities.discrete => (32, 3 << 30),
+            Some(_) => (4, 512 << 20),
+            None => (8, 1 << 30),
+        };
+        let footprint = self.footprint(&self.engine.architecture.graphs(), |_| true);
+        self.fitting(footprint, budget).min(most).min(self.batch_ceiling.load(Relaxed))
+    }
+
+    /// The most sequences of this length to decode together over one picture.
+    pub(crate) fn most_sequences(&self, length: usize) -> usize {
+        let Architecture::Pix2seq(model) = &self.engine.architecture else { return 1 };
+        let step = decoder::step(model, Decoding { images: 1, per_image: 1, length: length.clamp(1, model.max_length) });
+        self.fitting(self.footprint(&[step], |name| !name.starts_with("memory")), 640 << 20).min(MAX_SEQUENCES)
+    }
+
+    /// Counts the named tensors that pass `counts`, and three of the largest, which bounds the scratch in use at once.
+    fn footprint(&self, graphs: &[Graph], counts: impl Fn(&str) -> bool) -> Footprint {
+        let compact = if self.storage() == "f16" { 2 } else { 4 };
+        let (mut named, mut scratch) = (std::collections::HashMap::new(), 0);
+        for (tensor, role) in graphs.iter().flat_map(|graph| &graph.tensors) {
+            let bytes = tensor.rows() * tensor.channels.next_multiple_of(4) * if tensor.kind == Kind::Compact { compact } else { 4 };
+            match role {
+                Role::Named(name) if counts(name) => _ = named.insert(name, bytes),
+                Role::Scratch => scratch = bytes.max(scratch),
+                _ => {}
+            }
+        }
+        Footprint { total: named.values().sum::<usize>() + 3 * scratch, largest: named.into_values().fold(scratch, usize::max) }
+    }
+
+    fn fitting(&self, footprint: Footprint, budget: usize) -> usize {
+        let binding = self.engine.executor.gpu().map_or(usize::MAX, |executor| executor.target.capabilities.binding_bytes);
+        (budget / footprint.total).min(binding / footprint.largest).max(1)
+    }
+}

@@ -1,0 +1,130 @@
+//! What to ask of a model.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Sampling;
+
+/// Something that a model can be prompted to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
+#[serde(rename_all = "lowercase")]
+pub enum Task {
+    /// Boxes with classes.
+    Detect,
+    /// A mask for each object.
+    Segment,
+    /// A pose for each object of class 1, which in COCO is a person.
+    Keypoints,
+    /// A sentence about the picture.
+    Caption,
+}
+
+/// How many pictures go through the model together. A batch that is not full costs as much as a full one,
+/// and in return a picture's result never depends on its neighbours.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Batch {
+    /// [`Model::batch_size`](crate::Model::batch_size) for the pictures of each call, or fewer if memory runs out.
+    Auto,
+    /// This many, or fewer if memory runs out.
+    Preferred(usize),
+    /// This many, or an error.
+    Exact(usize),
+}
+
+/// Options for a prediction. Start from the default, and set what differs.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    /// Masks and keypoints imply detection, unless there are `boxes`.
+    pub tasks: Vec<Task>,
+    /// The lowest score to keep; 0.5 by default.
+    pub confidence: f32,
+    /// The class ids to keep; all if empty.
+    pub classes: Vec<u32>,
+    /// Objects to generate, at five tokens each; by default the checkpoint's number.
+    pub max_objects: Option<usize>,
+    /// Ends detection after three objects in a row that the model confidently calls noise.
+    pub stop_early: bool,
+    /// Always takes the most probable token.
+    pub greedy: bool,
+    /// Replaces each task's own; see [`Sampling`].
+    pub temperature: Option<f32>,
+    /// Replaces each task's own.
+    pub top_k: Option<u32>,
+    /// Replaces each task's own.
+    pub top_p: Option<f32>,
+    /// Random numbers depend only on this, the sample and the position.
+    pub seed: u64,
+    /// Polygons to draw for each mask's vote; by default the checkpoint's number.
+    pub samples: Option<usize>,
+    /// Objects to use instead of detecting: `[x0, y0, x1, y1]` in the picture's pixels, and a class id.
+    pub boxes: Vec<([f32; 4], u32)>,
+    /// For [`Model::predict_batch`](crate::Model::predict_batch).
+    pub batch: Batch,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            tasks: vec![Task::Detect],
+            confidence: 0.5,
+            classes: vec![],
+            max_objects: None,
+            stop_early: false,
+            greedy: false,
+            temperature: None,
+            top_k: None,
+            top_p: None,
+            seed: 0,
+            samples: None,
+            boxes: vec![],
+            batch: Batch::Auto,
+        }
+    }
+}
+
+impl Options {
+    pub(crate) fn wants(&self, task: Task) -> bool {
+        match task {
+            Task::Detect => self.boxes.is_empty() && self.tasks.iter().any(|&task| task != Task::Caption),
+            other => self.tasks.contains(&other),
+        }
+    }
+
+    pub(crate) fn overrides_sampling(&self) -> bool {
+        self.temperature.is_some() || self.top_k.is_some() || self.top_p.is_some()
+    }
+
+    /// A task's own sampling, with these options on top.
+    pub(crate) fn sampling(&self, own: Sampling) -> Sampling {
+        Sampling {
+            temperature: if self.greedy { 0.0 } else { self.temperature.unwrap_or(own.temperature) },
+            top_k: self.top_k.unwrap_or(own.top_k),
+            top_p: self.top_p.unwrap_or(own.top_p),
+        }
+    }
+
+    pub(crate) fn keeps(&self, class_id: u32, score: f32) -> bool {
+        score >= self.confidence && (self.classes.is_empty() || self.classes.contains(&class_id))
+    }
+}
+
+/// Options for [`Encoded::generate`](crate::Encoded::generate).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Generation {
+    /// The most tokens to add to each prompt.
+    pub tokens: usize,
+    /// Greedy by default.
+    pub sampling: Sampling,
+    /// Each prompt's random numbers depend only on this, the prompt's index and the position.
+    pub seed: u64,
+    /// Tokens that end a sequence. They are kept as its last.
+    pub stop_tokens: Vec<u32>,
+}
+
+impl Generation {
+    /// Greedy decoding of this many tokens.
+    pub fn new(tokens: usize) -> Self {
+        Self { tokens, sampling: Sampling::GREEDY, seed: 0, stop_tokens: vec![] }
+    }
+}

@@ -1,0 +1,14 @@
+//! Reading pictures as a viewer shows them, and drawing on them.
+
+mod decode;
+mod draw;
+#[doc(hidden)]
+pub mod resize;
+mod text;
+
+#[cfg(not(target_family = "wasm"))]
+pub use decode::{is_picture, open, read};
+pub use decode::{MAX_PIXELS, decode};
+pub(crate) use decode::{check_size, flatten};
+pub use draw::draw;
+pub(crate) use resize::{Frame, Region, letterbox, resize};

@@ -1,0 +1,128 @@
+//! What a model finds. These types serialise to the command line's JSON.
+
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
+
+use crate::Task;
+
+/// Everything found in one picture.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// Of the picture, in pixels.
+    pub width: u32,
+    /// Of the picture, in pixels.
+    pub height: u32,
+    /// Best score first.
+    pub detections: Vec<Detection>,
+    /// With [`Task::Caption`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub caption: Option<String>,
+    /// Detection's tokens as generated, without the prompt.
+    #[serde(skip)]
+    pub tokens: Vec<u32>,
+    /// What the other tasks generated, in the order of the detections.
+    #[serde(skip)]
+    pub sequences: Vec<Sequence>,
+}
+
+/// One object.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Detection {
+    /// `[x0, y0, x1, y1]` in the picture's pixels.
+    #[serde(rename = "box")]
+    pub bounds: [f32; 4],
+    /// As in the model's [`Labels`](crate::Labels).
+    pub class_id: u32,
+    /// The class's name, or else its id.
+    pub label: String,
+    /// The class's probability.
+    pub score: f32,
+    /// With [`Task::Segment`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mask: Option<Mask>,
+    /// With [`Task::Keypoints`], for class 1.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub keypoints: Vec<Keypoint>,
+    /// The mean of the keypoints' scores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keypoints_score: Option<f32>,
+    /// Its place in the model's own order. A Pix2Seq object's tokens start at five times this.
+    #[serde(skip)]
+    pub index: usize,
+}
+
+/// One point of a pose.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Keypoint {
+    /// From the labels, or else its number, counted from 1.
+    pub name: String,
+    /// In the picture's pixels.
+    pub x: f32,
+    /// In the picture's pixels.
+    pub y: f32,
+    /// The mean probability of its two tokens.
+    pub score: f32,
+}
+
+/// The pixels of one object. It serialises as COCO's compressed RLE.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mask {
+    /// Of the picture.
+    pub width: u32,
+    /// Of the picture.
+    pub height: u32,
+    /// Lengths of runs down the columns, outside and inside by turns, starting outside.
+    pub runs: Vec<u32>,
+}
+
+impl Mask {
+    /// How many pixels are inside.
+    pub fn area(&self) -> u32 {
+        self.runs.iter().skip(1).step_by(2).sum()
+    }
+
+    /// The `(x, y)` of every pixel inside.
+    pub fn pixels(&self) -> impl Iterator<Item = (u32, u32)> {
+        let inside = self.runs.chunks_exact(2).scan(0, |end, pair| {
+            *end += pair[0] + pair[1];
+            Some(*end - pair[1]..*end)
+        });
+        inside.flatten().map(|index| (index / self.height, index % self.height))
+    }
+}
+
+impl Serialize for Mask {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let rle = hotcoco::Rle { h: self.height, w: self.width, counts: self.runs.clone() };
+        let mut fields = serializer.serialize_struct("Mask", 2)?;
+        fields.serialize_field("size", &[self.height, self.width])?;
+        fields.serialize_field("counts", &hotcoco::mask::rle_to_string(&rle))?;
+        fields.end()
+    }
+}
+
+/// A prompt and the tokens that followed it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Sequence {
+    /// What it was for.
+    pub task: Task,
+    /// What the model was given.
+    pub prompt: Vec<u32>,
+    /// What it wrote, up to and including its end.
+    pub tokens: Vec<u32>,
+}
+
+/// A generated token.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Token {
+    /// Its place in the vocabulary.
+    pub id: u32,
+    /// In the softmax of the raw logits, before temperature, top-k and top-p.
+    pub probability: f32,
+}

@@ -1,0 +1,90 @@
+//! Detection: five tokens to an object, `ymin xmin ymax xmax class`.
+
+use super::{Context, Detect, FIRST_CLASS, NOISE, Object, PADDING, Vocabulary, rounded};
+use crate::engine::{Ending, Request, Session};
+use crate::error::ensure;
+use crate::graph::sequence::Record;
+use crate::picture::Frame;
+use crate::{Detection, Result};
+
+/// Stopping early takes this many objects in a row that are called noise, with no class this probable.
+const NOISE_RUN: usize = 3;
+const NOISE_SCORE: f32 = 0.1;
+
+/// The records of every picture in the session's batch.
+pub async fn generate(session: &mut Session, task: Detect, context: Context<'_>) -> Result<Vec<Vec<Record>>> {
+    let stop_early = context.options.stop_early;
+    let ending = |records: &[Record]| end(records, task.ends, stop_early);
+    let request = Request {
+        prompts: &vec![task.recipe.for_picture(); session.shape.batch],
+        new_tokens: 5 * context.options.max_objects.unwrap_or(task.objects),
+        sampler: context.sampler(task.recipe),
+        ending: (task.ends || stop_early).then_some::<Ending>(&ending),
+    };
+    session.generate(request).await
+}
+
+/// How many records to keep, once the list has ended.
+pub fn end(records: &[Record], ends_with_padding: bool, stop_early: bool) -> Option<usize> {
+    let mut noise = 0;
+    for (index, record) in records.iter().enumerate() {
+        if index % 5 == 4 {
+            let is_noise = [NOISE, PADDING].contains(&record.token) && record.class_probability < NOISE_SCORE;
+            noise = if is_noise { noise + 1 } else { 0 };
+        }
+        if (ends_with_padding && record.token == PADDING) || (stop_early && noise == NOISE_RUN) {
+            return Some(index + 1);
+        }
+    }
+    None
+}
+
+/// The objects that the options keep, best first.
+pub fn objects(records: &[Record], task: Detect, frame: Frame, context: Context) -> Vec<Object> {
+    let listed = records.iter().take_while(|record| !(task.ends && record.token == PADDING)).count();
+    let vocabulary = context.vocabulary;
+    let object = |(index, group): (usize, &[Record])| {
+        // The class is the most probable one, even where the model went on to call the object noise.
+        let (class_id, score) = (group[4].class_token - FIRST_CLASS, group[4].class_probability);
+        let corners = [0, 1, 2, 3].map(|i| vocabulary.token(vocabulary.fraction(group[i].token)));
+        let [[x0, y0], [x1, y1]] = [0, 2].map(|i| vocabulary.point([corners[i], corners[i + 1]], frame));
+        let bounds = clip([x0, y0, x1, y1].map(rounded), frame)?;
+        let label = context.labels.name(class_id);
+        let detection = Detection { bounds, class_id, label, score, index, ..Detection::default() };
+        (class_id != 0 && context.options.keeps(class_id, score)).then_some(Object { detection, corners })
+    };
+    let mut objects: Vec<_> = records[..listed].chunks_exact(5).enumerate().filter_map(object).collect();
+    objects.sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
+    objects
+}
+
+/// The caller's own boxes, as objects with a score of 1.
+pub fn given(frame: Frame, context: Context) -> Result<Vec<Object>> {
+    let mut objects = vec![];
+    for (index, &(unclipped, class_id)) in context.options.boxes.iter().enumerate() {
+        let (bounds, [width, height]) = (clip(unclipped, frame), frame.original);
+        ensure!(bounds.is_some(), Picture, "the box {unclipped:?} lies outside this {width}×{height} picture");
+        let (bounds, label) = (bounds.unwrap_or_default(), context.labels.name(class_id));
+        let detection = Detection { bounds, class_id, label, score: 1.0, index, ..Detection::default() };
+        objects.push(Object { detection, corners: context.vocabulary.corners(bounds.map(f64::from), frame) });
+    }
+    Ok(objects)
+}
+
+/// None if no area is left.
+fn clip(bounds: [f32; 4], frame: Frame) -> Option<[f32; 4]> {
+    let [x0, y0, x1, y1] = [0, 1, 2, 3].map(|i| bounds[i].clamp(0.0, frame.original[i % 2] as f32));
+    (x0 < x1 && y0 < y1).then_some([x0, y0, x1, y1])
+}
+
+impl Vocabulary {
+    /// The `[x, y]` in the picture of a `y x` pair of tokens.
+    pub fn point(self, [y, x]: [u32; 2], frame: Frame) -> [f64; 2] {
+        [self.fraction(x) * frame.extent(0), self.fraction(y) * frame.extent(1)]
+    }
+
+    /// `ymin xmin ymax xmax` for a box in the picture.
+    pub fn corners(self, bounds: [f64; 4], frame: Frame) -> [u32; 4] {
+        [1, 0, 3, 2].map(|i| self.token(bounds[i] / frame.extent(i % 2)))
+    }
+}

@@ -1,0 +1,77 @@
+//! DETR's input size, normalisation and boxes, as transformers has them.
+
+use image::RgbImage;
+
+use super::rounded;
+use crate::engine::Session;
+use crate::error::ensure;
+use crate::graph::config::Detr;
+use crate::graph::detr::{BOX_LOGITS, CLASS_LOGITS};
+use crate::picture::{Frame, Region, resize};
+use crate::{Batch, Detection, Error, Labels, Options, Result};
+
+/// Refuses the options that only mean something for a model that writes tokens.
+pub fn accept(options: &Options) -> Result<()> {
+    let used = [
+        ("max-objects", options.max_objects.is_some()),
+        ("stop-early", options.stop_early),
+        ("greedy", options.greedy),
+        ("temperature", options.temperature.is_some()),
+        ("top-k", options.top_k.is_some()),
+        ("top-p", options.top_p.is_some()),
+        ("seed", options.seed != 0),
+        ("samples", options.samples.is_some()),
+        ("box", !options.boxes.is_empty()),
+    ];
+    for (name, is_used) in used {
+        ensure!(!is_used, Options, "{name} does not apply to DETR, which generates no tokens");
+    }
+    ensure!(!matches!(options.batch, Batch::Exact(2..)), Options, "batch does not apply to DETR, whose input size follows each picture");
+    Ok(())
+}
+
+/// `[width, height]` with the shorter side at `shortest_edge`, unless the longer would then pass `longest_edge`.
+pub fn input_size(model: &Detr, size: [u32; 2]) -> [u32; 2] {
+    let (short, long) = (f64::from(size[0].min(size[1])), f64::from(size[0].max(size[1])));
+    let (shortest, longest) = (model.shortest_edge as f64, model.longest_edge as f64);
+    let exact = if long / short * shortest > longest { longest * short / long } else { shortest };
+    let new_short = exact.round_ties_even();
+    if new_short == short && long <= 2.0 * longest {
+        return size;
+    }
+    let [short, long] = [new_short, exact * long / short].map(|side| (side as u32).max(1));
+    if size[0] < size[1] { [short, long] } else { [long, short] }
+}
+
+pub fn prepare(model: &Detr, picture: &RgbImage) -> (Vec<f32>, Frame) {
+    let region = Region::of(picture);
+    let resized = input_size(model, region.size);
+    let mut pixels = resize(picture, region, resized);
+    for pixel in pixels.chunks_mut(3) {
+        (0..3).for_each(|channel| pixel[channel] = (pixel[channel] - model.mean[channel]) / model.deviation[channel]);
+    }
+    (pixels, Frame { original: region.size, resized, padded: resized })
+}
+
+/// The queries that the options keep, best first. The session has run. Boxes are not clipped.
+pub async fn detections(session: &mut Session, frame: Frame, labels: &Labels, options: &Options) -> Result<Vec<Detection>> {
+    let classes: Vec<f32> = session.encoder.read(CLASS_LOGITS).await?;
+    let boxes: Vec<[f32; 4]> = session.encoder.read(BOX_LOGITS).await?;
+    if !classes.iter().chain(boxes.as_flattened()).all(|value| value.is_finite()) {
+        return Err(Error::NonFinite);
+    }
+    let detection = |(index, (logits, shape)): (usize, (&[f32], &[f32; 4]))| {
+        let real = logits[..logits.len() - 1].iter().zip(0..);
+        let (best, class_id) = real.reduce(|best, next| if next.0 > best.0 { next } else { best })?;
+        let score = logits.iter().map(|logit| (logit - best).exp()).sum::<f32>().recip();
+        let [x, y, width, height] = shape.map(|logit| 1.0 / (1.0 + f64::from(-logit).exp()));
+        let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
+        let bounds = [0, 1, 2, 3].map(|i| rounded(corners[i] * frame.extent(i % 2)));
+        let detection = Detection { bounds, class_id, label: labels.name(class_id), score, index, ..Detection::default() };
+        options.keeps(class_id, score).then_some(detection)
+    };
+    let queries = classes.chunks(classes.len() / boxes.len()).zip(&boxes);
+    let mut detections: Vec<_> = queries.enumerate().filter_map(detection).collect();
+    detections.sort_by(|a, b| b.score.total_cmp(&a.score));
+    Ok(detections)
+}
