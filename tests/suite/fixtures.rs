@@ -1,0 +1,184 @@
+//! Whole models against the answers of Google's own code.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use pix2seq_wgpu::checkpoint::folder::google;
+use pix2seq_wgpu::checkpoint::{Manifest, catalog};
+use pix2seq_wgpu::engine::cases::GREEDY;
+use pix2seq_wgpu::engine::{Executor, Prompt, Request, Session, Shape};
+use pix2seq_wgpu::graph::config::{Architecture, Pix2Seq};
+use pix2seq_wgpu::graph::decoder::LOGITS;
+use pix2seq_wgpu::graph::encoder::encoder;
+use pix2seq_wgpu::graph::sequence::{RECORDS, Record, Sampler};
+use pix2seq_wgpu::picture::resize::{Region, letterbox};
+use pix2seq_wgpu::{ModelFile, picture};
+use pollster::block_on;
+
+use crate::support::standin::StandIn;
+use crate::support::{Expected, On, assert_close, fixture, json_fixture};
+
+fn pix2seq(manifest: &Manifest) -> &Pix2Seq {
+    let Architecture::Pix2seq(model) = &manifest.architecture else { panic!("not Pix2Seq") };
+    model
+}
+
+/// A session that has encoded the photo, and has kept its intermediate results.
+pub fn encode(executor: &Executor, manifest: &Manifest, photo: &std::path::Path) -> (Session, Vec<f32>) {
+    let (model, photo) = (pix2seq(manifest), picture::open(photo).unwrap().into_rgb8());
+    let (pixels, _) = letterbox(&photo, Region::of(&photo), model.image_size);
+    let mut session =
+        block_on(Session::new(executor, &manifest.architecture, Shape { batch: 1, size: model.image_size }))
+            .unwrap();
+    session.encoder = block_on(executor.compile(&encoder(model, 1).with_landmarks(), None)).unwrap();
+    session.load([&pixels[..]]);
+    block_on(session.encode()).unwrap();
+    (session, pixels)
+}
+
+/// The logits at ascending `positions`, with `tokens` forced one step at a time.
+pub fn forced_logits(session: &mut Session, tokens: &[u32], positions: &[u32]) -> Vec<f32> {
+    use pix2seq_wgpu::graph::sequence::{CURSORS, Cursor};
+
+    let prompts = [Prompt { tokens: vec![0], sample: 0 }];
+    let step = block_on(session.start(Request {
+        prompts: &prompts,
+        new_tokens: tokens.len(),
+        sampler: GREEDY,
+        ending: None,
+    }))
+    .unwrap();
+    let records: Vec<_> = tokens.iter().map(|&token| Record { token, ..Record::default() }).collect();
+    step.write(RECORDS, 0, &records);
+    step.write(CURSORS, 0, &[Cursor { position: 0, prompt_length: tokens.len() as u32, sample: 0 }]);
+    let (mut logits, mut done) = (vec![], 0);
+    for &position in positions {
+        block_on(step.run((position + 1 - done) as usize)).unwrap();
+        done = position + 1;
+        logits.extend(block_on(step.read::<f32>(LOGITS)).unwrap());
+    }
+    logits
+}
+
+fn small(name: &str) {
+    let folder = tempfile::tempdir().unwrap();
+    let converted = folder.path().join("model.safetensors");
+    ModelFile::open(fixture(&format!("small/{name}"))).unwrap().save(&converted).unwrap();
+    let (file, expected) =
+        (ModelFile::open(converted).unwrap(), Expected::open(&format!("small/{name}/expected.safetensors")));
+    for on in On::ALL {
+        let (mut session, pixels) =
+            encode(&on.executor(file.store()), file.manifest(), &fixture("full-size/photo.png"));
+        assert_close("input", &pixels, &expected.get("input"), 1e-5);
+        let landmarks = if name.starts_with("resnet") {
+            &["backbone", "encoder", "memory"][..]
+        } else {
+            &["encoder", "memory"]
+        };
+        for landmark in landmarks {
+            let got = block_on(session.encoder.read(landmark)).unwrap();
+            assert_close(&format!("{name} {on:?} {landmark}"), &got, &expected.get(landmark), on.limit());
+        }
+        let tokens = expected.get::<u32>("tokens");
+        let logits = forced_logits(&mut session, &tokens, &Vec::from_iter(0..tokens.len() as u32));
+        assert_close(&format!("{name} {on:?} logits"), &logits, &expected.get("logits"), on.limit());
+    }
+}
+
+#[test]
+fn small_resnet_2022() {
+    small("resnet-2022");
+}
+
+#[test]
+fn small_vit_with_every_option_2023() {
+    small("vit-options-2023");
+}
+
+/// Runs the built-in preset, since that is what a published name gets.
+fn full_size(name: &str, preset: &str, on: On) {
+    let (manifest, weights) = (catalog::find(preset).unwrap().manifest(), StandIn::open(name));
+    let config = google::manifest(&json_fixture(&format!("full-size/{name}/config.json"))).unwrap();
+    assert_eq!(
+        (&manifest.architecture, manifest.tasks.unwrap().detect),
+        (&config.architecture, config.tasks.unwrap().detect)
+    );
+    assert_eq!(manifest.architecture.tensors().unwrap(), weights.tensors().collect::<BTreeSet<_>>());
+
+    let (model, expected) =
+        (pix2seq(&manifest), Expected::open(&format!("full-size/{name}/expected.safetensors")));
+    let (mut session, _) =
+        encode(&on.executor(Arc::new(weights)), &manifest, &fixture("full-size/photo.png"));
+    for landmark in ["stem", "encoder", "memory"] {
+        let all: Vec<f32> = block_on(session.encoder.read(landmark)).unwrap();
+        let width = all.len() / model.memory_tokens();
+        let rows: Vec<_> = expected
+            .get::<u32>("rows")
+            .iter()
+            .flat_map(|&row| &all[row as usize * width..][..width])
+            .copied()
+            .collect();
+        assert_close(&format!("{name} {on:?} {landmark}"), &rows, &expected.get(landmark), on.limit());
+    }
+    let logits = forced_logits(&mut session, &expected.get("tokens"), &expected.get("positions"));
+    assert_close(&format!("{name} {on:?} logits"), &logits, &expected.get("logits"), on.limit());
+
+    let (prompts, sampler) =
+        ([Prompt { tokens: vec![10], sample: 0 }], Sampler { class_start: 100, class_end: 1000, ..GREEDY });
+    let records =
+        block_on(session.generate(Request { prompts: &prompts, new_tokens: 50, sampler, ending: None }))
+            .unwrap()
+            .remove(0);
+    let is_clear = |margin: &&f32| on != On::GpuF16 || **margin >= 0.05;
+    let records = &records[..expected.get::<f32>("greedy_margin").iter().take_while(is_clear).count()];
+    assert_eq!(pix2seq_wgpu::tasks::tokens(records), expected.get::<u32>("greedy_tokens")[..records.len()]);
+    let (classes, scores): (Vec<_>, Vec<_>) =
+        records.chunks_exact(5).map(|o| (o[4].class_token - 100, o[4].class_probability)).unzip();
+    assert_eq!(classes, expected.get::<u32>("greedy_class")[..classes.len()]);
+    // A score's relative error is its logit's absolute one, and the logits are about ten in size.
+    assert_close(
+        &format!("{name} {on:?} scores"),
+        &scores,
+        &expected.get("greedy_score")[..scores.len()],
+        10.0 * on.limit(),
+    );
+}
+
+macro_rules! full_size {
+    ($($name:ident $preset:literal $(#[$on_gpu:meta])?,)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[test]
+            fn cpu() {
+                full_size(stringify!($name), $preset, On::Cpu);
+            }
+
+            #[test]
+            $(#[$on_gpu])?
+            fn gpu_f32() {
+                full_size(stringify!($name), $preset, On::GpuF32);
+            }
+
+            #[test]
+            $(#[$on_gpu])?
+            fn gpu_f16() {
+                full_size(stringify!($name), $preset, On::GpuF16);
+            }
+        }
+    )*};
+}
+
+mod full_size {
+    use super::*;
+
+    full_size! {
+        resnet_640x640 "resnet-640",
+        resnet_1333x1333 "resnet-1333" #[ignore = "minutes on a software driver; tools/test full-size"],
+        resnetc_640x640 "resnetc-640" #[ignore = "minutes on a software driver; tools/test full-size"],
+        vit_b_640x640 "vit-b-640" #[ignore = "minutes on a software driver; tools/test full-size"],
+        vit_b_1333x1333 "vit-b-1333" #[ignore = "minutes on a software driver; tools/test full-size"],
+        vit_l_640x640 "vit-l-640" #[ignore = "minutes on a software driver; tools/test full-size"],
+        multi_task_vit_b_640x640 "multitask-640" #[ignore = "minutes on a software driver; tools/test full-size"],
+    }
+}

@@ -1,0 +1,267 @@
+//! Every shader variant against the CPU reference, in f32 and f16, with poisoned outputs and guard regions.
+
+use pix2seq_wgpu::Error;
+use pix2seq_wgpu::engine::cases::{Case, Product};
+use pix2seq_wgpu::engine::check;
+use pix2seq_wgpu::gpu::lower::Target;
+use pix2seq_wgpu::gpu::variants::{FusedStep, Variant};
+use pix2seq_wgpu::graph::Activation::{Gelu, Relu};
+use pix2seq_wgpu::graph::Kind::{Compact, Full, Raw};
+use pix2seq_wgpu::graph::Window;
+use pix2seq_wgpu::graph::config::Stack;
+use pix2seq_wgpu::graph::decoder::Decoding;
+use pollster::block_on;
+
+use crate::support::{device, offered};
+
+/// Checks each case in both precisions, with every target that `vary` makes from the device's own.
+fn check_each(cases: impl IntoIterator<Item = Case>, vary: impl Fn(&Case, Target) -> Vec<Target>) {
+    for case in cases {
+        for (gpu, target) in [false, true].map(offered) {
+            for target in vary(&case, target) {
+                let outcome = block_on(case.check(&gpu, &target));
+                outcome.unwrap_or_else(|error| panic!("{error}\nwith {target:?}"));
+            }
+        }
+    }
+}
+
+fn defaults(_: &Case, target: Target) -> Vec<Target> {
+    vec![target]
+}
+
+fn every_variant(case: &Case, target: Target) -> Vec<Target> {
+    let variants = case.variants(&target).unwrap();
+    assert!(!variants.is_empty());
+    variants.into_iter().map(|variant| Target { forced: vec![variant], ..target.clone() }).collect()
+}
+
+fn with_and_without_subgroups(_: &Case, target: Target) -> Vec<Target> {
+    let mut plain = target.clone();
+    plain.capabilities.subgroups = false;
+    if target.capabilities.subgroups { vec![target, plain] } else { vec![plain] }
+}
+
+fn convolution(size: usize, stride: usize) -> Product {
+    Product { window: Some(Window::new(size, stride, (size - 1) / 2)), activation: Relu, ..Product::PLAIN }
+}
+
+#[test]
+fn every_offered_fast_path_passes_its_check() {
+    let (gpu, trusted) = device().target(true).unwrap();
+    assert_eq!(trusted.capabilities.subgroups, gpu.offered.subgroups);
+    assert_eq!(trusted.capabilities.cooperative.is_some(), gpu.offered.cooperative.is_some());
+}
+
+#[test]
+fn matmul_in_every_tile() {
+    let shapes =
+        [(1, 1, 1), (7, 13, 5), (129, 17, 129), (65, 129, 65), (33, 257, 33), (17, 67, 17), (128, 128, 128)];
+    let product = Product { activation: Gelu, residual: true, ..Product::PLAIN };
+    check_each(
+        shapes.map(|(rows, depth, columns)| Case::matmul([1, 1, rows, depth], columns, product)),
+        every_variant,
+    );
+}
+
+#[test]
+fn matmul_at_real_shapes() {
+    let stream = Product { residual: true, kinds: [Compact, Full], ..Product::PLAIN };
+    let cases = [
+        Case::matmul([1, 1, 400, 256], 768, Product::PLAIN),
+        Case::matmul([1, 1, 400, 1024], 256, stream),
+        Case::matmul([1, 1, 200, 768], 3072, Product { activation: Gelu, ..Product::PLAIN }),
+        Case::matmul([1, 1, 100, 256], 92, Product { kinds: [Full, Full], ..Product::PLAIN }),
+        Case::matmul([32, 1, 1, 512], 3000, Product { kinds: [Compact, Full], ..Product::PLAIN }),
+    ];
+    check_each(cases, defaults);
+}
+
+#[test]
+fn convolution_in_every_tile() {
+    let picture = Product { kinds: [Raw, Compact], ..convolution(7, 2) };
+    let cases = [
+        Case::matmul([2, 13, 11, 13], 19, Product { residual: true, ..convolution(3, 1) }),
+        Case::matmul([1, 1, 1, 13], 1, Product { residual: true, ..convolution(3, 1) }),
+        Case::matmul([2, 23, 18, 3], 17, picture),
+        Case::matmul([1, 1, 2, 3], 8, picture),
+    ];
+    check_each(cases, every_variant);
+}
+
+#[test]
+fn convolution_at_real_shapes() {
+    let patches = Product { window: Some(Window::new(16, 16, 0)), kinds: [Raw, Full], ..Product::PLAIN };
+    let cases = [
+        Case::matmul([1, 161, 160, 3], 64, Product { kinds: [Raw, Compact], ..convolution(7, 2) }),
+        Case::matmul([1, 40, 40, 64], 64, convolution(3, 1)),
+        Case::matmul([1, 21, 20, 512], 512, convolution(3, 2)),
+        Case::matmul([2, 21, 20, 256], 512, convolution(1, 2)),
+        Case::matmul([1, 165, 133, 3], 768, patches),
+    ];
+    check_each(cases, defaults);
+}
+
+#[test]
+fn max_pool() {
+    let shapes = [
+        ([1, 1, 1, 1], [1, 1]),
+        ([1, 2, 2, 8], [0, 0]),
+        ([3, 17, 14, 13], [1, 0]),
+        ([1, 320, 320, 64], [0, 0]),
+        ([1, 6, 6, 9], [1, 1]),
+    ];
+    check_each(shapes.map(|(shape, before)| Case::max_pool(shape, before)), defaults);
+}
+
+#[test]
+fn layer_norm() {
+    let shapes = [
+        (1, 1, Full),
+        (3, 7, Compact),
+        (400, 256, Compact),
+        (5, 513, Full),
+        (67, 768, Compact),
+        (2, 1031, Full),
+    ];
+    check_each(
+        shapes.map(|(rows, width, kind)| Case::layer_norm(rows, width, kind)),
+        with_and_without_subgroups,
+    );
+    // More rows than one dispatch takes, and a variance that f16 could not hold.
+    let large: Vec<f32> = (0..256).map(|i| 900.0 * (i as f32).sin()).collect();
+    check_each(
+        [Case::layer_norm(65_537, 7, Compact), Case::layer_norm(1, 256, Compact).with("x", &large)],
+        defaults,
+    );
+}
+
+#[test]
+fn add_rows() {
+    check_each(
+        [([1, 1, 1], 0), ([3, 17, 13], 1), ([2, 400, 256], 0)]
+            .map(|(shape, lead)| Case::add_rows(shape, lead)),
+        defaults,
+    );
+}
+
+#[test]
+fn attention_in_every_variant() {
+    let shapes = [
+        ([1, 13, 1], 1, 32),
+        ([2, 65, 33], 3, 32),
+        ([1, 400, 400], 8, 32),
+        ([1, 67, 1601], 2, 64),
+        ([1, 64, 17], 2, 8),
+        ([1, 29, 37], 1, 24),
+        ([1, 13, 19], 1, 128),
+    ];
+    check_each(shapes.map(|(shape, heads, width)| Case::attention(shape, heads, width)), every_variant);
+}
+
+#[test]
+fn attention_with_scores_that_keep_rising() {
+    // Each key's score is well above the last's, so every tile rescales; e^score itself would overflow.
+    let memory: Vec<f32> =
+        (0..200 * 64).map(|i| if i % 64 < 32 { (i / 64) as f32 / 8.0 } else { (i % 7) as f32 }).collect();
+    let case = |queries: usize| {
+        let query: Vec<f32> = (0..queries * 32).map(|i| [1.0, -1.0, 0.03125][i / 32 % 3]).collect();
+        Case::attention([1, queries, 200], 1, 32).with("memory", &memory).with("query", &query)
+    };
+    check_each([case(20)], every_variant);
+    check_each([case(3)], defaults);
+}
+
+#[test]
+fn attention_for_few_queries() {
+    let shapes = [
+        ([1, 1, 1], 1, 32),
+        ([3, 2, 513], 2, 32),
+        ([1, 1, 7056], 16, 32),
+        ([2, 7, 67], 2, 24),
+        ([1, 1, 257], 1, 128),
+    ];
+    check_each(
+        shapes.map(|(shape, heads, width)| Case::attention(shape, heads, width)),
+        with_and_without_subgroups,
+    );
+}
+
+fn step(stack: [usize; 3], keys: usize, [images, per_image]: [usize; 2], position: usize) -> Case {
+    let [width, hidden, heads] = stack;
+    let decoding = Decoding { images, per_image, length: position + 4 };
+    Case::decoder(Stack { layers: 1, width, hidden, heads }, keys, decoding, position, None)
+}
+
+fn plans(plans: &[Variant]) -> impl Fn(&Case, Target) -> Vec<Target> {
+    move |case, target| {
+        let force = |&plan: &Variant| {
+            assert!(case.variants(&target).unwrap().contains(&plan));
+            Target { forced: vec![plan], ..target.clone() }
+        };
+        plans.iter().map(force).collect()
+    }
+}
+
+const fn fused(key_splits: usize, mlp_slices: Option<usize>) -> Variant {
+    Variant::FusedStep(FusedStep { key_splits, mlp_slices })
+}
+
+#[test]
+fn decoder_step_in_every_plan() {
+    let every_plan = |case: &Case, target| {
+        every_variant(case, target).into_iter().filter(|t| t.forced[0].is_step()).collect()
+    };
+    check_each([step([64, 256, 2], 67, [2, 1], 0)], every_plan);
+}
+
+#[test]
+fn decoder_step_at_real_shapes() {
+    check_each([step([256, 1024, 8], 400, [1, 1], 508)], plans(&[fused(1, Some(32)), Variant::MatrixStep]));
+    check_each([step([512, 2048, 16], 1600, [1, 1], 64)], plans(&[fused(4, None), fused(1, Some(16))]));
+}
+
+#[test]
+fn decoder_step_at_awkward_shapes() {
+    check_each([step([72, 101, 3], 1, [1, 2], 512)], with_and_without_subgroups);
+    check_each([step([72, 101, 3], 1031, [2, 13], 1)], plans(&[fused(2, None), Variant::MatrixStep]));
+}
+
+#[test]
+fn prompt_in_one_pass() {
+    let stack = Stack { layers: 2, width: 72, hidden: 101, heads: 3 };
+    let case = |per_image, tokens| {
+        Case::decoder(stack, 37, Decoding { images: 2, per_image, length: 70 }, 0, Some(tokens))
+    };
+    check_each([case(1, 1), case(3, 5), case(1, 67)], defaults);
+}
+
+#[test]
+fn f16_overflow_is_never_a_finite_value() {
+    let (gpu, target) = offered(true);
+    let case = Case::matmul([1, 1, 1, 256], 64, Product { activation: Relu, ..Product::PLAIN })
+        .with("x", &[60_000f32; 256]);
+    let expected = block_on(case.run(&check::reference())).unwrap().remove(0);
+    let got = block_on(case.run(&check::guarded(&gpu, &target))).unwrap().remove(0);
+    assert!(expected.iter().any(|&value| value > 66_000.0));
+    assert!(got.iter().zip(&expected).all(|(got, &expected)| got.is_finite() == (expected < 65_520.0)));
+
+    let poisoned = case.with("x", &[f32::NAN; 256]);
+    assert!(
+        block_on(poisoned.run(&check::guarded(&gpu, &target))).unwrap()[0].iter().all(|value| value.is_nan())
+    );
+}
+
+#[test]
+fn very_long_loops_are_right_or_refused() {
+    let (gpu, target) = offered(true);
+    for keys in [50_000, 1_100_000] {
+        match block_on(Case::attention([1, 13, keys], 1, 8).check(&gpu, &target)) {
+            Ok(_) => {}
+            Err(Error::Device(message)) if keys > 65_535 => {
+                assert!(message.contains("cuts long loops"), "{message}")
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
