@@ -108,9 +108,6 @@ fn race(sequence: u32, banned: u32, least: u32, peak: f32, stream: u32) -> Tally
 
 fn draw(sequence: u32, banned: u32, best: Tally, stream: u32) -> u32 {
     let sampling = settings[0];
-    if sampling.temperature == 0.0 {
-        return best.token;
-    }
     // The k-th best logit, found a bit at a time.
     var least = 0u;
     for (var bit = select(0u, 0x80000000u, sampling.top_k > 0u); bit > 0u; bit >>= 1u) {
@@ -132,12 +129,10 @@ fn draw(sequence: u32, banned: u32, best: Tally, stream: u32) -> u32 {
     return winner.token;
 }
 
-fn next_record(sequence: u32, cursor: Cursor, given: u32) -> Record {
+// Nothing here returns early: after that, FXC takes every barrier for one in divergent control flow.
+fn next_record(sequence: u32, cursor: Cursor, given: u32, overall: Tally) -> Record {
     let banned = settings[0].banned;
-    let overall = survey(sequence, NO_TOKEN);
-    if overall.sum > 0.0 || overall.key <= MASKED {
-        return Record(0u, 0u, NON_FINITE, 0u, 0.0);
-    }
+    let greedy = settings[0].temperature == 0.0;
     var best = overall;
     if overall.token == banned {
         best = survey(sequence, banned);
@@ -145,12 +140,13 @@ fn next_record(sequence: u32, cursor: Cursor, given: u32) -> Record {
 
     let seed = hash(hash(0u, vec4(settings[0].seed_low)).x, vec4(settings[0].seed_high)).x;
     let streams = hash(hash(seed, vec4(cursor.sample)).x, 2u * cursor.position + vec4(0u, 1u, 0u, 0u));
-    var token = given;
-    if cursor.position >= cursor.prompt_length {
+    let is_given = cursor.position < cursor.prompt_length;
+    var token = select(overall.token, given, is_given);
+    if !is_given && !greedy {
         token = draw(sequence, NO_TOKEN, overall, streams.x);
     }
-    var reported = token;
-    if token == banned {
+    var reported = select(token, best.token, token == banned);
+    if token == banned && !greedy {
         reported = draw(sequence, banned, best, streams.y);
     }
 
@@ -173,7 +169,11 @@ fn run(sequence: u32) {
         shared_turn = Turn(cursor, records[sequence * params.length + cursor.position].token);
     }
     let turn = workgroupUniformLoad(&shared_turn);
-    let record = next_record(sequence, turn.cursor, turn.given);
+    let overall = survey(sequence, NO_TOKEN);
+    var record = Record(0u, 0u, NON_FINITE, 0u, 0.0);
+    if overall.sum == 0.0 && overall.key > MASKED {
+        record = next_record(sequence, turn.cursor, turn.given, overall);
+    }
     if thread == 0u {
         records[sequence * params.length + turn.cursor.position] = record;
     }

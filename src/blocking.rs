@@ -5,7 +5,10 @@ use std::path::Path;
 use image::DynamicImage;
 use pollster::block_on;
 
-use crate::{Detection, Device, DeviceChoice, Encoded, Generation, Input, Model, ModelFile, Options, Precision, Prediction, Result, Token};
+use crate::{
+    Detection, Device, DeviceChoice, Encoded, Generation, Input, Model, ModelFile, Options, Precision,
+    Prediction, Result, Token,
+};
 
 impl Device {
     /// Opens a device. Its first use on a machine checks each optional fast path against a known answer.

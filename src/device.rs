@@ -35,7 +35,10 @@ impl FromStr for DeviceChoice {
             "auto" => Self::Auto,
             "gpu" => Self::Gpu,
             "cpu" => Self::Cpu,
-            _ => Self::Index(text.parse().map_err(|_| Error::Options("expected auto, gpu, cpu or an adapter's index".into()))?),
+            _ => Self::Index(
+                text.parse()
+                    .map_err(|_| Error::Options("expected auto, gpu, cpu or an adapter's index".into()))?,
+            ),
         })
     }
 }
@@ -73,14 +76,21 @@ impl Device {
         let index = if let DeviceChoice::Index(index) = choice { index } else { 0 };
         match adapters.get(index) {
             Some(adapter) => open(adapter).await,
-            None if adapters.is_empty() => Err(Error::Device(format!("no GPU adapter was found. {}", crate::diagnostics::DRIVER_ADVICE))),
-            None => Err(Error::Device(format!("there is no adapter {index}; `pix2seq-wgpu devices` lists them"))),
+            None if adapters.is_empty() => {
+                Err(Error::Device(format!("no GPU adapter was found. {}", crate::diagnostics::DRIVER_ADVICE)))
+            }
+            None => {
+                Err(Error::Device(format!("there is no adapter {index}; `pix2seq-wgpu devices` lists them")))
+            }
         }
     }
 
     /// Uses the caller's own device and queue, with whatever features and limits they were opened with.
     /// WebGPU's defaults are enough. The device's error handlers are left alone.
-    pub async fn from_wgpu_async(adapter: &wgpu::Adapter, device: (wgpu::Device, wgpu::Queue)) -> Result<Self> {
+    pub async fn from_wgpu_async(
+        adapter: &wgpu::Adapter,
+        device: (wgpu::Device, wgpu::Queue),
+    ) -> Result<Self> {
         let memory = Memory::load(adapter, &device.0);
         let gpu = Arc::new(Gpu::new(adapter, device, memory.pipelines().as_deref())?);
         if !memory.has_verdict() && (gpu.offered.subgroups || gpu.offered.cooperative.is_some()) {

@@ -64,7 +64,9 @@ pub fn properties(device: &Device) -> Vec<(&'static str, String)> {
 
 /// Compares each kernel family with the CPU reference, and gives its relative errors in f32 and f16.
 pub async fn check_kernels(device: &Device) -> Vec<(&'static str, [Result<f64>; 2])> {
-    let (Some((gpu, full)), Some((_, half))) = (device.target(false), device.target(true)) else { return vec![] };
+    let (Some((gpu, full)), Some((_, half))) = (device.target(false), device.target(true)) else {
+        return vec![];
+    };
     let mut results = vec![];
     for (family, case) in Case::families() {
         results.push((family, [case.check(&gpu, &full).await, case.check(&gpu, &half).await]));

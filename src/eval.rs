@@ -37,13 +37,18 @@ pub struct Scores {
 /// One entry of a COCO results file, or none if the detection has nothing for the task.
 /// Masks and poses go without a box, since pycocotools would take their areas from it.
 pub fn result(image_id: u64, detection: &Detection, task: Task) -> Option<Value> {
-    let mut entry = json!({ "image_id": image_id, "category_id": detection.class_id, "score": decimal(detection.score) });
+    let mut entry =
+        json!({ "image_id": image_id, "category_id": detection.class_id, "score": decimal(detection.score) });
     match task {
         Task::Detect => entry["bbox"] = json!(coco_box(detection)),
         Task::Segment => entry["segmentation"] = json!(detection.mask.as_ref()?),
         Task::Keypoints => {
             entry["score"] = json!(decimal(detection.keypoints_score?));
-            entry["keypoints"] = detection.keypoints.iter().flat_map(|point| [decimal(point.x), decimal(point.y), 1.0]).collect();
+            entry["keypoints"] = detection
+                .keypoints
+                .iter()
+                .flat_map(|point| [decimal(point.x), decimal(point.y), 1.0])
+                .collect();
         }
         Task::Caption => return None,
     }
@@ -68,13 +73,17 @@ impl Results {
             true => serde_json::from_str::<Dataset>(&text).map(|dataset| dataset.annotations),
             false => serde_json::from_str(&text),
         };
-        let results = results.map_err(|error| Error::Model(format!("{}: not COCO results: {error}", path.display())))?;
+        let results = results
+            .map_err(|error| Error::Model(format!("{}: not COCO results: {error}", path.display())))?;
         Ok(Self(results))
     }
 
     /// Adds an entry made by [`result`].
     pub fn push(&mut self, entry: &Value) -> Result<()> {
-        self.0.push(serde::Deserialize::deserialize(entry).map_err(|error| Error::Options(format!("not a COCO result: {error}")))?);
+        self.0.push(
+            serde::Deserialize::deserialize(entry)
+                .map_err(|error| Error::Options(format!("not a COCO result: {error}")))?,
+        );
         Ok(())
     }
 }
@@ -83,7 +92,12 @@ impl Annotations {
     /// Reads an annotation file.
     pub fn open(path: &Path) -> Result<Self> {
         let dataset: Dataset = read_json(path)?;
-        ensure!(!dataset.images.is_empty() && !dataset.categories.is_empty(), Model, "{}: it lists no images or no categories", path.display());
+        ensure!(
+            !dataset.images.is_empty() && !dataset.categories.is_empty(),
+            Model,
+            "{}: it lists no images or no categories",
+            path.display()
+        );
         Ok(Self(dataset))
     }
 
@@ -100,21 +114,46 @@ impl Annotations {
     /// Scores results on the first `limit` images.
     pub fn score(self, results: Results, task: Task, limit: usize) -> Result<Scores> {
         let (kind, field, has_field): (_, _, fn(&Annotation) -> bool) = match task {
-            Task::Detect => (IouType::Bbox, "box", |entry| entry.bbox.is_some() || entry.segmentation.is_some()),
+            Task::Detect => {
+                (IouType::Bbox, "box", |entry| entry.bbox.is_some() || entry.segmentation.is_some())
+            }
             Task::Segment => (IouType::Segm, "segmentation", |entry| entry.segmentation.is_some()),
             Task::Keypoints => (IouType::Keypoints, "keypoints", |entry| entry.keypoints.is_some()),
-            Task::Caption => return Err(Error::Options("captions have no COCO AP; evaluate detect, segment or keypoints".into())),
+            Task::Caption => {
+                return Err(Error::Options(
+                    "captions have no COCO AP; evaluate detect, segment or keypoints".into(),
+                ));
+            }
         };
         let known: HashSet<_> = self.images().map(|image| image.0).collect();
         for entry in &results.0 {
-            ensure!(known.contains(&entry.image_id), Options, "the results have image id {}, which the annotations lack", entry.image_id);
-            ensure!(has_field(entry) && entry.score.is_some(), Options, "a result for image {} has no {field} or no score", entry.image_id);
+            ensure!(
+                known.contains(&entry.image_id),
+                Options,
+                "the results have image id {}, which the annotations lack",
+                entry.image_id
+            );
+            ensure!(
+                has_field(entry) && entry.score.is_some(),
+                Options,
+                "a result for image {} has no {field} or no score",
+                entry.image_id
+            );
         }
-        ensure!(self.0.annotations.iter().any(has_field), Options, "no annotation has a {field} to compare with");
+        ensure!(
+            self.0.annotations.iter().any(has_field),
+            Options,
+            "no annotation has a {field} to compare with"
+        );
         let mut chosen: Vec<_> = self.images().take(limit).map(|image| image.0).collect();
         chosen.sort_unstable();
         chosen.dedup();
-        let points = self.0.annotations.iter().find_map(|entry| entry.keypoints.as_ref()).map_or(0, |values| values.len() / 3);
+        let points = self
+            .0
+            .annotations
+            .iter()
+            .find_map(|entry| entry.keypoints.as_ref())
+            .map_or(0, |values| values.len() / 3);
         let names: Vec<_> = self.categories().map(|(_, name)| name.to_owned()).collect();
 
         let failed = |error| Error::Options(format!("cannot evaluate: {error}"));
@@ -131,7 +170,8 @@ impl Annotations {
         let summary = evaluation.summarize_lines();
         let all = evaluation.get_results(None, true);
         let figures = evaluation.metric_keys().into_iter().map(|key| (key, all[key])).collect();
-        let class = |name: String| all.get(&format!("AP/{name}")).filter(|ap| **ap >= 0.0).map(|&ap| (name, ap));
+        let class =
+            |name: String| all.get(&format!("AP/{name}")).filter(|ap| **ap >= 0.0).map(|&ap| (name, ap));
         Ok(Scores { figures, summary, classes: names.into_iter().filter_map(class).collect() })
     }
 }

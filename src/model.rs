@@ -63,9 +63,18 @@ impl Model {
     /// # Ok::<(), pix2seq_wgpu::Error>(())
     /// ```
     pub fn new(file: ModelFile, device: &Device, precision: Precision) -> Result<Self> {
-        let (engine, tokenizer) = (engine(&file, device, precision != Precision::F32), file.read_tokenizer()?);
+        let (engine, tokenizer) =
+            (engine(&file, device, precision != Precision::F32), file.read_tokenizer()?);
         let batch_ceiling = AtomicUsize::new(usize::MAX);
-        Ok(Self { file, device: device.clone(), precision, engine, wide: OnceLock::new(), tokenizer, batch_ceiling })
+        Ok(Self {
+            file,
+            device: device.clone(),
+            precision,
+            engine,
+            wide: OnceLock::new(),
+            tokenizer,
+            batch_ceiling,
+        })
     }
 
     /// Its name, labels and family.
@@ -85,29 +94,63 @@ impl Model {
 
     /// The tasks that it was trained for.
     pub fn tasks(&self) -> Vec<Task> {
-        self.file.manifest.tasks.map_or(vec![Task::Detect], |recipes| recipes.each().map(|task| task.0).collect())
+        self.file
+            .manifest
+            .tasks
+            .map_or(vec![Task::Detect], |recipes| recipes.each().map(|task| task.0).collect())
     }
 
     /// Refuses options that are out of range or do not apply. Every prediction does this first.
     pub fn check(&self, options: &Options) -> Result<()> {
         ensure!(!options.tasks.is_empty(), Options, "no task was asked for");
         let (name, known) = (self.file.name().unwrap_or("this model"), self.tasks());
-        for task in [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption].into_iter().filter(|&task| options.wants(task)) {
+        for task in [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption]
+            .into_iter()
+            .filter(|&task| options.wants(task))
+        {
             let task_name = format!("{task:?}").to_lowercase();
-            ensure!(known.contains(&task), Options, "{name} was not trained for the {task_name} task; multitask-640 was");
+            ensure!(
+                known.contains(&task),
+                Options,
+                "{name} was not trained for the {task_name} task; multitask-640 was"
+            );
         }
         let can_spell = self.tokenizer.is_some() || self.file.is_generated() || !options.wants(Task::Caption);
-        ensure!(can_spell, Options, "{name} has no tokenizer; put tokenizer.model in its folder and convert it again");
-        ensure!((0.0..=1.0).contains(&options.confidence), Options, "conf is {}; it must be from 0 to 1", options.confidence);
+        ensure!(
+            can_spell,
+            Options,
+            "{name} has no tokenizer; put tokenizer.model in its folder and convert it again"
+        );
+        ensure!(
+            (0.0..=1.0).contains(&options.confidence),
+            Options,
+            "conf is {}; it must be from 0 to 1",
+            options.confidence
+        );
         let classes = self.file.class_range();
         for id in options.classes.iter().chain(options.boxes.iter().map(|(_, id)| id)) {
-            ensure!(classes.contains(id), Options, "{name} has no class {id}; its ids run from {} to {}", classes.start, classes.end - 1);
+            ensure!(
+                classes.contains(id),
+                Options,
+                "{name} has no class {id}; its ids run from {} to {}",
+                classes.start,
+                classes.end - 1
+            );
         }
         if let Batch::Exact(size) | Batch::Preferred(size) = options.batch {
-            ensure!((1..=sizing::MAX_BATCH).contains(&size), Options, "batch must be from 1 to {}", sizing::MAX_BATCH);
+            ensure!(
+                (1..=sizing::MAX_BATCH).contains(&size),
+                Options,
+                "batch must be from 1 to {}",
+                sizing::MAX_BATCH
+            );
         }
         let batches_masks = matches!(options.batch, Batch::Exact(2..)) && options.wants(Task::Segment);
-        ensure!(!batches_masks, Options, "batch does not apply to segment, which batches each picture's objects instead");
+        ensure!(
+            !batches_masks,
+            Options,
+            "batch does not apply to segment, which batches each picture's objects instead"
+        );
         match (&self.file.manifest.architecture, &self.file.manifest.tasks) {
             (Architecture::Pix2seq(model), Some(recipes)) => recipes.accept(model, options),
             _ => tasks::detr::accept(options),

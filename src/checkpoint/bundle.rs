@@ -78,7 +78,8 @@ pub fn prefix(state: &str) -> Result<&str> {
     let line = state.lines().find_map(|line| line.trim().strip_prefix("model_checkpoint_path:"));
     // The path is from the machine that trained the model, so only its last part means anything.
     let name = line.and_then(|path| path.trim().trim_matches('"').rsplit(['/', '\\', ':']).next());
-    name.filter(|name| !name.is_empty()).ok_or_else(|| Error::Model("it has no model_checkpoint_path line".into()))
+    name.filter(|name| !name.is_empty())
+        .ok_or_else(|| Error::Model("it has no model_checkpoint_path line".into()))
 }
 
 /// The model's weights, without optimizer state, by their names less `model/` and TensorFlow's suffix.
@@ -96,10 +97,16 @@ pub fn weights(index: &[u8]) -> Result<BTreeMap<String, Entry>> {
         let entry = RawEntry::decode(value).map_err(|_| damaged())?;
         ensure!(entry.dtype == FLOAT, Model, "tensor {name} is not f32");
         ensure!(entry.slices.is_empty(), Model, "tensor {name} is stored in slices, which are not supported");
-        let shape = entry.shape.iter().flat_map(|shape| &shape.dimensions).map(|dimension| dimension.size as usize).collect();
+        let shape = entry
+            .shape
+            .iter()
+            .flat_map(|shape| &shape.dimensions)
+            .map(|dimension| dimension.size as usize)
+            .collect();
         let range = entry.offset as usize..entry.offset.saturating_add(entry.size) as usize;
         let suffix = format!(".data-{:05}-of-{:05}", entry.shard, header.shards);
-        weights.insert(name.to_owned(), Entry { shape, suffix, range, masked_checksum: entry.masked_checksum });
+        weights
+            .insert(name.to_owned(), Entry { shape, suffix, range, masked_checksum: entry.masked_checksum });
     }
     Ok(weights)
 }
@@ -137,7 +144,8 @@ fn read_block(file: &[u8], range: Range<usize>) -> Option<Vec<(Vec<u8>, &[u8])>>
     let mut rest = &block[..block.len().checked_sub(4 * u32::from_le_bytes(*restarts) as usize)?];
     let (mut entries, mut key) = (vec![], vec![]);
     while !rest.is_empty() {
-        let (shared, unshared, value_bytes) = (read_number(&mut rest)?, read_number(&mut rest)?, read_number(&mut rest)?);
+        let (shared, unshared, value_bytes) =
+            (read_number(&mut rest)?, read_number(&mut rest)?, read_number(&mut rest)?);
         key = [key.get(..shared)?, rest.split_off(..unshared)?].concat();
         (key.len() <= MAX_KEY_BYTES).then_some(())?;
         entries.push((key.clone(), rest.split_off(..value_bytes)?));

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::catalog::{self, Published, SHAPES};
 use super::ModelFile;
+use super::catalog::{self, Published, SHAPES};
 use crate::{Error, Result};
 
 const GOOGLE_BUCKET: &str = "https://storage.googleapis.com/pix2seq";
@@ -49,7 +49,10 @@ impl Published {
 
     #[cfg(not(feature = "download"))]
     fn fetch(&self, _: &Path, _: &mut dyn FnMut(Progress)) -> Result<ModelFile> {
-        Err(Error::Download(format!("{} is not cached, and this build lacks the `download` feature", self.name)))
+        Err(Error::Download(format!(
+            "{} is not cached, and this build lacks the `download` feature",
+            self.name
+        )))
     }
 }
 
@@ -66,7 +69,9 @@ impl ModelFile {
         };
         let cached = published.cache_path()?;
         match cached.exists().then(|| Self::open(&cached)) {
-            Some(Err(Error::Model(cause))) => progress(Progress::Status(&format!("{cause}; fetching it again"))),
+            Some(Err(Error::Model(cause))) => {
+                progress(Progress::Status(&format!("{cause}; fetching it again")))
+            }
             Some(opened) => return opened,
             None => {}
         }

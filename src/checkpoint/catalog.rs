@@ -60,22 +60,47 @@ const VIT_B: Family = FAMILIES[2];
 /// Every model that can be fetched by name.
 pub fn published() -> Vec<Published> {
     let mut all = vec![];
-    let mut add = |name, ap, summary, location, kind| all.push(Published { name, ap, summary, location, kind });
+    let mut add =
+        |name, ap, summary, location, kind| all.push(Published { name, ap, summary, location, kind });
     for family in FAMILIES {
         for (side, ap) in SIDES.into_iter().zip(family.ap) {
             let location = format!("coco_det_finetune/{}_{side}x{side}", family.name.replace('-', "_"));
-            add(format!("{}-{side}", family.name), Some(ap), "COCO's 80 classes", location, Kind::Coco(family, side));
+            add(
+                format!("{}-{side}", family.name),
+                Some(ap),
+                "COCO's 80 classes",
+                location,
+                Kind::Coco(family, side),
+            );
         }
     }
     for (side, ap) in SIDES.into_iter().zip(VIT_B.ap).take(2) {
         let location = format!("multi_task/ckpt/vit_b_{side}x{side}");
-        add(format!("multitask-{side}"), Some(ap), "boxes, masks, keypoints and captions", location, Kind::Multitask(side));
+        add(
+            format!("multitask-{side}"),
+            Some(ap),
+            "boxes, masks, keypoints and captions",
+            location,
+            Kind::Multitask(side),
+        );
     }
     for family in FAMILIES {
         let location = format!("obj365_pretrain/{}_640x640_b256_s400k", family.name.replace('-', "_"));
-        add(format!("obj365-{}-640", family.name), None, "Objects365's classes, as ids", location, Kind::Objects365(family));
+        add(
+            format!("obj365-{}-640", family.name),
+            None,
+            "Objects365's classes, as ids",
+            location,
+            Kind::Objects365(family),
+        );
     }
-    add(DETR.to_owned(), Some(0.420), "DETR, not Pix2Seq: the paper's baseline", "facebook/detr-resnet-50".to_owned(), Kind::Detr);
+    add(
+        DETR.to_owned(),
+        Some(0.420),
+        "DETR, not Pix2Seq: the paper's baseline",
+        "facebook/detr-resnet-50".to_owned(),
+        Kind::Detr,
+    );
     all
 }
 
@@ -121,7 +146,9 @@ impl Family {
     fn at(self, side: usize, vocabulary: usize) -> Architecture {
         let backbone = match self.resnet_groups {
             0 => Backbone::Patches(16),
-            groups => Backbone::Resnet(ResNet { groups: resnet_50().groups[..groups].to_vec(), ..resnet_50() }),
+            groups => {
+                Backbone::Resnet(ResNet { groups: resnet_50().groups[..groups].to_vec(), ..resnet_50() })
+            }
         };
         Architecture::Pix2seq(Pix2Seq {
             image_size: [side; 2],

@@ -27,7 +27,8 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(&read_text(path)?).map_err(|error| Error::Model(format!("{}: bad JSON: {error}", path.display())))
+    serde_json::from_str(&read_text(path)?)
+        .map_err(|error| Error::Model(format!("{}: bad JSON: {error}", path.display())))
 }
 
 /// Writes a file beside `path` and renames it into place, so that an interrupted write never passes for whole.
@@ -36,7 +37,8 @@ pub fn replace(path: &Path, write: impl FnOnce(&mut NamedTempFile) -> io::Result
         let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         fs::create_dir_all(folder)?;
         // Made like any other file, rather than private to its owner.
-        let mut file = tempfile::Builder::new().suffix(".partial").make_in(folder, |path| File::create_new(path))?;
+        let mut file =
+            tempfile::Builder::new().suffix(".partial").make_in(folder, |path| File::create_new(path))?;
         write(&mut file)?;
         file.persist(path).map(drop).map_err(|failure| failure.error)
     };

@@ -22,7 +22,10 @@ impl Published {
         let lock_path = cached.with_extension("lock");
         let lock = File::create(&lock_path).map_err(Error::io(&lock_path))?;
         if lock.try_lock().is_err() {
-            progress(Progress::Status(&format!("waiting for another process that is fetching {}", self.name)));
+            progress(Progress::Status(&format!(
+                "waiting for another process that is fetching {}",
+                self.name
+            )));
             lock.lock().map_err(Error::io(&lock_path))?;
         }
         if let Ok(landed) = ModelFile::open(cached) {
@@ -31,7 +34,11 @@ impl Published {
 
         fs::create_dir_all(&staging).map_err(Error::io(&staging))?;
         let (base, _) = self.origin();
-        progress(Progress::Status(&format!("fetching {} ({} MB)", self.name, self.bytes().div_ceil(1_000_000))));
+        progress(Progress::Status(&format!(
+            "fetching {} ({} MB)",
+            self.name,
+            self.bytes().div_ceil(1_000_000)
+        )));
         let fetch = if self.is_detr() { hub::fetch } else { bucket::fetch };
         let file = fetch(self, &base, &staging, progress).map_err(|error| self.explain(error))?;
 
@@ -46,7 +53,11 @@ impl Published {
 
     fn explain(&self, error: Error) -> Error {
         let (Error::Download(cause) | Error::Model(cause)) = &error else { return error };
-        let hub = if self.is_detr() { String::new() } else { format!("; where Hugging Face is reachable, `--model {DETR}` finds real objects") };
+        let hub = if self.is_detr() {
+            String::new()
+        } else {
+            format!("; where Hugging Face is reachable, `--model {DETR}` finds real objects")
+        };
         Error::Download(format!(
             "cannot fetch {}: {cause}. Offline, `pix2seq-wgpu run IMAGE --model shapes` works, but knows only shapes{hub}",
             self.name

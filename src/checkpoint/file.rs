@@ -83,21 +83,34 @@ impl ModelFile {
 
     fn from_block(block: Block) -> Result<Self> {
         let (mut tensors, header) = Tensors::from_safetensors(block)?;
-        let field = |name: &str| header.metadata().as_ref().and_then(|fields| fields.get(name)).map_or("", String::as_str);
-        ensure!(field("format") == FORMAT, Model, "not a converted model; run `pix2seq-wgpu convert` on its folder");
+        let field = |name: &str| {
+            header.metadata().as_ref().and_then(|fields| fields.get(name)).map_or("", String::as_str)
+        };
+        ensure!(
+            field("format") == FORMAT,
+            Model,
+            "not a converted model; run `pix2seq-wgpu convert` on its folder"
+        );
         let version = field("format_version");
         ensure!(version == FORMAT_VERSION, Model, "format version {version:?} needs a newer pix2seq-wgpu");
 
         let damaged = |error| Error::Model(format!("its description is damaged ({error})"));
         let checksums: BTreeMap<String, u32> = serde_json::from_str(field("checksums")).map_err(damaged)?;
         let intact = |key: &str, bytes| checksums.get(key) == Some(&checksum(bytes));
-        ensure!(intact("manifest", field("manifest").as_bytes()), Model, "its description is damaged (wrong checksum)");
+        ensure!(
+            intact("manifest", field("manifest").as_bytes()),
+            Model,
+            "its description is damaged (wrong checksum)"
+        );
         ensure!(checksums.len() == tensors.0.len() + 1, Model, "it is damaged: a tensor is missing");
-        if let Some((key, _)) = tensors.0.par_iter().find_first(|(key, tensor)| !intact(key, tensor.bytes())) {
+        if let Some((key, _)) = tensors.0.par_iter().find_first(|(key, tensor)| !intact(key, tensor.bytes()))
+        {
             return Err(Error::Model(format!("tensor {key} is damaged (wrong checksum)")));
         }
         let tokenizer = tensors.0.remove(TOKENIZER).map(|tokenizer| tokenizer.bytes().into());
-        if let Some(key) = tensors.0.keys().find(|key| header.info(key).is_some_and(|info| info.dtype != Dtype::F32)) {
+        if let Some(key) =
+            tensors.0.keys().find(|key| header.info(key).is_some_and(|info| info.dtype != Dtype::F32))
+        {
             return Err(Error::Model(format!("tensor {key} is not f32")));
         }
         Self::new(serde_json::from_str(field("manifest")).map_err(damaged)?, tensors, tokenizer)
@@ -111,23 +124,37 @@ impl ModelFile {
         let Weights::Stored(tensors) = &self.weights else {
             return Err(Error::Options("generated weights cannot be saved".into()));
         };
-        let weights = tensors.0.iter().map(|(key, tensor)| (key.as_str(), Dtype::F32, tensor.shape.clone(), tensor.bytes()));
-        let tokenizer = self.tokenizer.as_deref().map(|bytes| (TOKENIZER, Dtype::U8, vec![bytes.len()], bytes));
-        let view = |(key, dtype, shape, bytes)| (key, TensorView::new(dtype, shape, bytes).expect("sizes were checked"));
+        let weights = tensors
+            .0
+            .iter()
+            .map(|(key, tensor)| (key.as_str(), Dtype::F32, tensor.shape.clone(), tensor.bytes()));
+        let tokenizer =
+            self.tokenizer.as_deref().map(|bytes| (TOKENIZER, Dtype::U8, vec![bytes.len()], bytes));
+        let view = |(key, dtype, shape, bytes)| {
+            (key, TensorView::new(dtype, shape, bytes).expect("sizes were checked"))
+        };
         let views: Vec<_> = weights.chain(tokenizer).map(view).collect();
 
         let manifest = serde_json::to_string(&self.manifest).expect("plain data");
-        let mut checksums: BTreeMap<_, _> = views.par_iter().map(|(key, view)| (*key, checksum(view.data()))).collect();
+        let mut checksums: BTreeMap<_, _> =
+            views.par_iter().map(|(key, view)| (*key, checksum(view.data()))).collect();
         checksums.insert("manifest", checksum(manifest.as_bytes()));
         let checksums = serde_json::to_string(&checksums).expect("plain data");
-        let fields = [("format", FORMAT), ("format_version", FORMAT_VERSION), ("manifest", &manifest), ("checksums", &checksums)];
+        let fields = [
+            ("format", FORMAT),
+            ("format_version", FORMAT_VERSION),
+            ("manifest", &manifest),
+            ("checksums", &checksums),
+        ];
         let fields = fields.map(|(name, value)| (name.to_owned(), value.to_owned()));
         super::disk::replace(path.as_ref(), |file| {
             // The library swaps in a file of its own, which only its owner could read.
             let permissions = file.as_file().metadata()?.permissions();
-            safetensors::serialize_to_file(views, Some(fields.into()), file.path()).map_err(|error| match error {
-                safetensors::SafeTensorError::IoError(error) => error,
-                other => std::io::Error::other(other),
+            safetensors::serialize_to_file(views, Some(fields.into()), file.path()).map_err(|error| {
+                match error {
+                    safetensors::SafeTensorError::IoError(error) => error,
+                    other => std::io::Error::other(other),
+                }
             })?;
             std::fs::set_permissions(file.path(), permissions)?;
             std::fs::OpenOptions::new().write(true).open(file.path())?.sync_all()
@@ -159,7 +186,13 @@ impl ModelFile {
 
     /// The id of every class: those with names or, if none has one, all that the model can express.
     pub fn class_ids(&self) -> Vec<u32> {
-        match self.labels().iter().map(|label| label.id).filter(|id| self.class_range().contains(id)).collect::<Vec<_>>() {
+        match self
+            .labels()
+            .iter()
+            .map(|label| label.id)
+            .filter(|id| self.class_range().contains(id))
+            .collect::<Vec<_>>()
+        {
             named if named.is_empty() => self.class_range().collect(),
             named => named,
         }
@@ -174,7 +207,8 @@ impl ModelFile {
 
     pub(crate) fn read_tokenizer(&self) -> Result<Option<SentencePieceProcessor>> {
         let read = self.tokenizer.as_deref().map(SentencePieceProcessor::from_serialized_model);
-        read.transpose().map_err(|error| Error::Model(format!("{TOKENIZER} is not a SentencePiece model ({error})")))
+        read.transpose()
+            .map_err(|error| Error::Model(format!("{TOKENIZER} is not a SentencePiece model ({error})")))
     }
 
     #[doc(hidden)]

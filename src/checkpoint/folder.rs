@@ -65,7 +65,12 @@ pub(super) fn read_bundle(folder: &Path) -> Result<Tensors> {
             shards.insert(entry.suffix.clone(), Arc::new(map(&path)?));
         }
         let block = shards[&entry.suffix].clone();
-        ensure!(entry.is_in((*block).as_ref()), Model, "{}: tensor {key} is cut short or damaged (wrong checksum)", path.display());
+        ensure!(
+            entry.is_in((*block).as_ref()),
+            Model,
+            "{}: tensor {key} is cut short or damaged (wrong checksum)",
+            path.display()
+        );
         tensors.0.insert(key, Located { shape: entry.shape, block, range: entry.range });
     }
     Ok(tensors)

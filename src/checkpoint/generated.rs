@@ -16,7 +16,8 @@ pub fn noise(seed: u32, count: usize) -> impl Iterator<Item = f32> {
 
 impl Store for Generated {
     fn values(&self, tensor: &Stored) -> Cow<'_, [f32]> {
-        let is_gain = ["gamma", "variance", "running_var", "weight"].iter().any(|leaf| tensor.key.ends_with(leaf));
+        let is_gain =
+            ["gamma", "variance", "running_var", "weight"].iter().any(|leaf| tensor.key.ends_with(leaf));
         let (centre, scale) = match tensor.shape.len() {
             1 if is_gain => (1.0, 0.25),
             1 => (0.0, 0.05),

@@ -38,11 +38,13 @@ impl Labels {
         let json = json.get_mut("categories").map(Value::take).unwrap_or(json);
         let named = |(id, name)| Label { id, name, keypoints: vec![], skeleton: vec![] };
         let labels = match json {
-            Value::Object(_) => serde_json::from_value::<BTreeMap<u32, String>>(json).map(|map| map.into_iter().map(named).collect()),
+            Value::Object(_) => serde_json::from_value::<BTreeMap<u32, String>>(json)
+                .map(|map| map.into_iter().map(named).collect()),
             _ => serde_json::from_value::<Vec<Label>>(json),
         };
         let forms = r#"{"categories": [{"id": 1, "name": "cat"}]} or {"1": "cat"}"#;
-        let mut labels = labels.map_err(|error| Error::Model(format!("labels must look like {forms} ({error})")))?;
+        let mut labels =
+            labels.map_err(|error| Error::Model(format!("labels must look like {forms} ({error})")))?;
         labels.sort_by_key(|label| label.id);
         for pair in labels.windows(2) {
             ensure!(pair[0].id != pair[1].id, Model, "class id {} has two labels", pair[0].id);
@@ -68,10 +70,16 @@ impl Labels {
     /// The id for a name, in any case, or for an id in digits. The error suggests the nearest name.
     pub fn find(&self, text: &str) -> Result<u32> {
         let wanted = text.trim().to_lowercase();
-        let named = self.iter().find(|label| label.name == text).or(self.iter().find(|label| label.name.to_lowercase() == wanted));
+        let named = self
+            .iter()
+            .find(|label| label.name == text)
+            .or(self.iter().find(|label| label.name.to_lowercase() == wanted));
         named.map(|label| label.id).or(wanted.parse().ok()).ok_or_else(|| {
-            let nearest = self.iter().min_by_key(|label| strsim::damerau_levenshtein(&label.name.to_lowercase(), &wanted));
-            let advice = nearest.map_or("it has only ids".to_owned(), |label| format!("did you mean {:?}?", label.name));
+            let nearest = self
+                .iter()
+                .min_by_key(|label| strsim::damerau_levenshtein(&label.name.to_lowercase(), &wanted));
+            let advice = nearest
+                .map_or("it has only ids".to_owned(), |label| format!("did you mean {:?}?", label.name));
             Error::Options(format!("the model has no class {text:?}; {advice}"))
         })
     }

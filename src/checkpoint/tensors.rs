@@ -49,20 +49,30 @@ impl Tensors {
     }
 
     pub fn expect(&self, expected: &BTreeSet<Stored>) -> Result<()> {
-        expect(&self.0.iter().map(|(key, tensor)| (key.as_str(), (&tensor.shape[..], tensor.range.len()))).collect(), expected)
+        expect(
+            &self
+                .0
+                .iter()
+                .map(|(key, tensor)| (key.as_str(), (&tensor.shape[..], tensor.range.len())))
+                .collect(),
+            expected,
+        )
     }
 }
 
 /// Fails, naming a tensor, unless the shapes and byte counts `found` are exactly those of the `expected` tensors.
 pub fn expect(found: &BTreeMap<&str, (&[usize], usize)>, expected: &BTreeSet<Stored>) -> Result<()> {
     for tensor @ Stored { key, shape } in expected {
-        let &(actual, bytes) = found.get(key.as_str()).ok_or_else(|| Error::Model(format!("tensor {key} is missing")))?;
+        let &(actual, bytes) =
+            found.get(key.as_str()).ok_or_else(|| Error::Model(format!("tensor {key} is missing")))?;
         ensure!(actual == shape, Model, "tensor {key} has shape {actual:?}, but the config needs {shape:?}");
         ensure!(bytes == 4 * tensor.values(), Model, "tensor {key} does not hold its shape's f32 values");
     }
     let keys: BTreeSet<_> = expected.iter().map(|tensor| tensor.key.as_str()).collect();
     match found.keys().find(|key| !keys.contains(*key)) {
-        Some(key) => Err(Error::Model(format!("tensor {key} is not used by the model that the config describes"))),
+        Some(key) => {
+            Err(Error::Model(format!("tensor {key} is not used by the model that the config describes")))
+        }
         None => Ok(()),
     }
 }
@@ -71,6 +81,7 @@ impl Store for Tensors {
     fn values(&self, tensor: &Stored) -> Cow<'_, [f32]> {
         let bytes = self.0[&tensor.key].bytes();
         // TensorFlow does not align its tensors.
-        bytemuck::try_cast_slice(bytes).map_or_else(|_| bytemuck::pod_collect_to_vec(bytes).into(), Cow::Borrowed)
+        bytemuck::try_cast_slice(bytes)
+            .map_or_else(|_| bytemuck::pod_collect_to_vec(bytes).into(), Cow::Borrowed)
     }
 }

@@ -23,16 +23,27 @@ pub fn attend(op: &Attention, [query, keys, values]: [&[f32]; 3], out: &mut [f32
     });
 }
 
-pub fn attend_cached(op: &CachedAttention, qkv: &[f32], cache: [&mut [f32]; 2], cursors: &[Cursor], out: &mut [f32]) {
+pub fn attend_cached(
+    op: &CachedAttention,
+    qkv: &[f32],
+    cache: [&mut [f32]; 2],
+    cursors: &[Cursor],
+    out: &mut [f32],
+) {
     let (tokens, width) = (op.out.tokens(), op.out.channels);
     let [keys, values] = cache.map(|cache| cache.par_chunks_mut(op.keys.tokens() * width));
     let sequences = out.par_chunks_mut(tokens * width).zip(qkv.par_chunks(tokens * 3 * width)).zip(cursors);
     sequences.zip(keys.zip(values)).for_each(|(((out, qkv), cursor), (keys, values))| {
-        for (position, (out, qkv)) in (cursor.position as usize..).zip(out.chunks_mut(width).zip(qkv.chunks(3 * width))) {
+        for (position, (out, qkv)) in
+            (cursor.position as usize..).zip(out.chunks_mut(width).zip(qkv.chunks(3 * width)))
+        {
             keys[position * width..][..width].copy_from_slice(&qkv[width..2 * width]);
             values[position * width..][..width].copy_from_slice(&qkv[2 * width..]);
             let [keys, values] = [&*keys, &*values].map(|data| Rows { data, stride: width });
-            attend_one(Span { query: &qkv[..width], keys, values, count: position + 1, heads: op.heads }, out);
+            attend_one(
+                Span { query: &qkv[..width], keys, values, count: position + 1, heads: op.heads },
+                out,
+            );
         }
     });
 }
@@ -122,7 +133,8 @@ impl SimdOp for Span<'_> {
         for index in 0..self.count {
             let value = self.values.from(index).data;
             for (head, mixed) in share.mixed.chunks_exact_mut(head_width).enumerate() {
-                let (weight, value) = (scores[head * self.count + index], &value[head * head_width..][..head_width]);
+                let (weight, value) =
+                    (scores[head * self.count + index], &value[head * head_width..][..head_width]);
                 for (mixed, value) in mixed.chunks_exact_mut(lanes).zip(value.chunks_exact(lanes)) {
                     ops.store(ops.mul_add(ops.splat(weight), ops.load(value), ops.load(mixed)), mixed);
                 }

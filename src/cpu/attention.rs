@@ -13,7 +13,8 @@ const BLOCK: usize = 66;
 
 pub fn attention(op: &Attention, [query, keys, values]: [&[f32]; 3], out: &mut [f32]) {
     let (width, head_width, key_count) = (op.query.width, op.query.width / op.heads, op.keys.tensor.tokens());
-    let start = |of: Columns, row: usize, head: usize| row * of.tensor.channels + of.start + head * head_width;
+    let start =
+        |of: Columns, row: usize, head: usize| row * of.tensor.channels + of.start + head * head_width;
 
     out.par_chunks_mut(op.queries() * width).enumerate().for_each(|(item, out)| {
         let pack = |head| {
@@ -32,11 +33,19 @@ pub fn attention(op: &Attention, [query, keys, values]: [&[f32]; 3], out: &mut [
             for (head, [keys, values]) in heads.iter().enumerate() {
                 let query = &query[start(op.query, item * op.queries() + block * BLOCK, head)..];
                 let scaled = GemmOptions { alpha: (head_width as f32).sqrt().recip(), ..Default::default() };
-                keys.multiply(view(query, [rows, head_width], [op.query.tensor.channels, 1]), scaled, &mut scores);
+                keys.multiply(
+                    view(query, [rows, head_width], [op.query.tensor.channels, 1]),
+                    scaled,
+                    &mut scores,
+                );
                 for scores in scores.chunks_mut(key_count) {
                     Softmax::new_mut(scores).dispatch();
                 }
-                values.multiply(view(&scores, [rows, key_count], [key_count, 1]), Default::default(), &mut mixed);
+                values.multiply(
+                    view(&scores, [rows, key_count], [key_count, 1]),
+                    Default::default(),
+                    &mut mixed,
+                );
                 for (out, mixed) in out.chunks_mut(width).zip(mixed.chunks(head_width)) {
                     out[head * head_width..][..head_width].copy_from_slice(mixed);
                 }

@@ -1,7 +1,13 @@
 use crate::graph::Embed;
 use crate::graph::sequence::{Cursor, Record};
 
-pub fn embed(op: &Embed, records: &[Record], cursors: &[Cursor], [table, positions]: [&[f32]; 2], out: &mut [f32]) {
+pub fn embed(
+    op: &Embed,
+    records: &[Record],
+    cursors: &[Cursor],
+    [table, positions]: [&[f32]; 2],
+    out: &mut [f32],
+) {
     let (tokens, width) = (op.out.tokens(), op.out.channels);
     for (row, out) in out.chunks_mut(width).enumerate() {
         let sequence = row / tokens;

@@ -38,7 +38,14 @@ impl Matrix {
     }
 }
 
-pub fn matmul(op: &Matmul, x: &[f32], weight: &Matrix, bias: &[f32], residual: Option<&[f32]>, out: &mut [f32]) {
+pub fn matmul(
+    op: &Matmul,
+    x: &[f32],
+    weight: &Matrix,
+    bias: &[f32],
+    residual: Option<&[f32]>,
+    out: &mut [f32],
+) {
     let (depth, columns) = (op.linear.weight.rows, op.out.channels);
     out.par_chunks_mut(BLOCK * columns).enumerate().for_each_init(Vec::new, |patches, (block, out)| {
         let (first, rows) = (block * BLOCK, out.len() / columns);

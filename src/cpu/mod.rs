@@ -61,23 +61,28 @@ impl Executor {
     /// Named tensors that `parent` also has are shared with it.
     pub fn compile(&self, graph: &Graph, parent: Option<&Program>) -> Program {
         let sizes: Vec<_> = graph.tensors.iter().map(|(tensor, _)| tensor.values()).collect();
-        let steps: Vec<Vec<_>> = graph.ops.iter().map(|op| op.tensors().iter().map(|t| t.id).collect()).collect();
+        let steps: Vec<Vec<_>> =
+            graph.ops.iter().map(|op| op.tensors().iter().map(|t| t.id).collect()).collect();
         let assignment = lifetimes::assign(&sizes, &steps, |id| matches!(graph.tensors[id].1, Role::Scratch));
 
         let mut named = parent.map(|parent| parent.named.clone()).unwrap_or_default();
         let mut shared = HashMap::new();
         let new = |values| Arc::new(RwLock::new(Aligned::zeros(values)));
-        let buffers = graph.tensors.iter().zip(&assignment.buffer_of).map(|((tensor, role), &buffer)| match role {
-            Role::Named(name) => named.entry(name.clone()).or_insert_with(|| new(tensor.values())).clone(),
-            Role::Constant(weight) => {
-                let buffer = new(tensor.values());
-                buffer.write().expect(POISONED).copy_from_slice(&weight.values(&*self.store));
-                buffer
-            }
-            Role::Scratch => {
-                shared.entry(buffer).or_insert_with(|| new(buffer.map_or(0, |i| assignment.sizes[i]))).clone()
-            }
-        });
+        let buffers =
+            graph.tensors.iter().zip(&assignment.buffer_of).map(|((tensor, role), &buffer)| match role {
+                Role::Named(name) => {
+                    named.entry(name.clone()).or_insert_with(|| new(tensor.values())).clone()
+                }
+                Role::Constant(weight) => {
+                    let buffer = new(tensor.values());
+                    buffer.write().expect(POISONED).copy_from_slice(&weight.values(&*self.store));
+                    buffer
+                }
+                Role::Scratch => shared
+                    .entry(buffer)
+                    .or_insert_with(|| new(buffer.map_or(0, |i| assignment.sizes[i])))
+                    .clone(),
+            });
         let buffers = buffers.collect();
         let ops = graph.ops.par_iter().map(|op| (op.clone(), self.operands(op))).collect();
         Program { ops, buffers, named }
@@ -144,7 +149,14 @@ impl Program {
             Op::Matmul(op) => self.fill(op.out, |out| {
                 let residual = op.residual.map(|residual| self.get(residual));
                 let residual = residual.as_ref().map(|residual| &residual[..]);
-                matmul::matmul(op, &self.get(op.x), operands[0].matrix(), operands[1].values(), residual, out);
+                matmul::matmul(
+                    op,
+                    &self.get(op.x),
+                    operands[0].matrix(),
+                    operands[1].values(),
+                    residual,
+                    out,
+                );
             }),
             &Op::MaxPool { x, window, out } => {
                 self.fill(out, |values| max_pool::max_pool(x, window, out, &self.get(x), values));

@@ -21,7 +21,9 @@ fn next_record(logits: &[f32], sampler: &Sampler, cursor: Cursor, given: u32) ->
         return Record { probability: NON_FINITE, ..Record::default() };
     }
     let stream = |redraw: u32| {
-        [sampler.seed[0], sampler.seed[1], cursor.sample, 2 * cursor.position + redraw].into_iter().fold(0, hash)
+        [sampler.seed[0], sampler.seed[1], cursor.sample, 2 * cursor.position + redraw]
+            .into_iter()
+            .fold(0, hash)
     };
     let mut allowed = logits.to_vec();
     if sampler.banned != NO_TOKEN {
@@ -32,8 +34,10 @@ fn next_record(logits: &[f32], sampler: &Sampler, cursor: Cursor, given: u32) ->
 
     let weights = weights(&allowed, 1.0);
     let total = Sum::new(&weights).dispatch();
-    let class_token = sampler.class_start + best(&allowed[sampler.class_start as usize..sampler.class_end as usize]);
-    let [probability, class_probability] = [reported, class_token].map(|token| weights[token as usize] / total);
+    let class_token =
+        sampler.class_start + best(&allowed[sampler.class_start as usize..sampler.class_end as usize]);
+    let [probability, class_probability] =
+        [reported, class_token].map(|token| weights[token as usize] / total);
     Record { token, reported, probability, class_token, class_probability }
 }
 
@@ -45,7 +49,8 @@ fn draw(logits: &[f32], sampler: &Sampler, stream: u32) -> u32 {
     let mut field: Vec<u32> = (0..logits.len() as u32).collect();
     let mut total = Sum::new(&weights).dispatch();
     if (1..logits.len()).contains(&(sampler.top_k as usize)) {
-        let floor = *logits.to_vec().select_nth_unstable_by(sampler.top_k as usize - 1, |a, b| b.total_cmp(a)).1;
+        let floor =
+            *logits.to_vec().select_nth_unstable_by(sampler.top_k as usize - 1, |a, b| b.total_cmp(a)).1;
         field.retain(|&token| logits[token as usize] >= floor);
         total = field.iter().map(|&token| weights[token as usize]).sum();
     }
@@ -53,7 +58,10 @@ fn draw(logits: &[f32], sampler: &Sampler, stream: u32) -> u32 {
         let winner = race(&field, &weights, stream);
         field.retain(|&token| logits[token as usize] > logits[winner as usize]);
         let above: f32 = field.iter().map(|&token| weights[token as usize]).sum();
-        if sampler.top_p >= 1.0 || field.is_empty() || above + weights[winner as usize] <= sampler.top_p * total {
+        if sampler.top_p >= 1.0
+            || field.is_empty()
+            || above + weights[winner as usize] <= sampler.top_p * total
+        {
             return winner;
         }
     }

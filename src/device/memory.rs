@@ -28,9 +28,11 @@ pub struct Memory {
 
 impl Memory {
     pub fn load(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Self {
-        let wgpu::AdapterInfo { name, vendor, device: model, driver, driver_info, backend, .. } = adapter.get_info();
+        let wgpu::AdapterInfo { name, vendor, device: model, driver, driver_info, backend, .. } =
+            adapter.get_info();
         let build = (env!("CARGO_PKG_VERSION"), crate::gpu::shaders_checksum());
-        let identity = format!("{:?}", (name, vendor, model, driver, driver_info, backend, device.features(), build));
+        let identity =
+            format!("{:?}", (name, vendor, model, driver, driver_info, backend, device.features(), build));
         let key = format!("{backend}-{vendor:04x}-{model:04x}-{:08x}", checksum(identity.as_bytes()));
         let tuning = files::read(&format!("{key}.json")).and_then(|json| serde_json::from_slice(&json).ok());
         Self { key, tuning: Mutex::new(tuning.unwrap_or_default()), saved_pipelines: AtomicUsize::new(0) }
@@ -41,7 +43,10 @@ impl Memory {
     }
 
     fn save(&self) -> Result<()> {
-        files::write(&format!("{}.json", self.key), &serde_json::to_vec_pretty(&*self.tuning()).expect("plain data"))
+        files::write(
+            &format!("{}.json", self.key),
+            &serde_json::to_vec_pretty(&*self.tuning()).expect("plain data"),
+        )
     }
 
     pub fn has_verdict(&self) -> bool {
@@ -49,7 +54,10 @@ impl Memory {
     }
 
     pub fn set_verdict(&self, trusted: Capabilities, offered: Capabilities) {
-        let verdict = [trusted.subgroups == offered.subgroups, trusted.cooperative.is_some() == offered.cooperative.is_some()];
+        let verdict = [
+            trusted.subgroups == offered.subgroups,
+            trusted.cooperative.is_some() == offered.cooperative.is_some(),
+        ];
         self.tuning().verdict = Some(verdict);
         // A failure may have been a passing shortage of memory, so the next process tries again.
         if verdict == [true; 2] {
@@ -82,7 +90,10 @@ impl Memory {
             return;
         }
         if let Some(data) = gpu.pipelines.save().filter(|data| Some(data) != self.pipelines().as_ref()) {
-            _ = files::write(&format!("{}.pipelines", self.key), &[&data[..], &checksum(&data).to_le_bytes()].concat());
+            _ = files::write(
+                &format!("{}.pipelines", self.key),
+                &[&data[..], &checksum(&data).to_le_bytes()].concat(),
+            );
         }
     }
 }

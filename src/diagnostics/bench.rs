@@ -102,7 +102,12 @@ impl Workload {
 
     pub fn request(&self) -> Option<Request<'_>> {
         let (vocabulary, recipe, new_tokens) = self.generation?;
-        Some(Request { prompts: &self.prompts, new_tokens, sampler: vocabulary.sampler(recipe.sampling, 0), ending: None })
+        Some(Request {
+            prompts: &self.prompts,
+            new_tokens,
+            sampler: vocabulary.sampler(recipe.sampling, 0),
+            ending: None,
+        })
     }
 
     pub async fn session<'a>(&self, engine: &'a Engine) -> Result<Lease<'a>> {
@@ -138,7 +143,11 @@ fn median(mut times: Vec<f64>) -> f64 {
 /// Times detection `runs` times, after one run to warm up.
 pub async fn bench(model: &Model, batch: usize, runs: usize, profile: bool) -> Result<Benchmark> {
     ensure!(runs > 0, Options, "runs must be at least 1");
-    ensure!(!profile || model.device().is_gpu(), Options, "profile lists GPU kernels, and this run is on the CPU");
+    ensure!(
+        !profile || model.device().is_gpu(),
+        Options,
+        "profile lists GPU kernels, and this run is on the CPU"
+    );
     let workload = Workload::new(model, batch)?;
     let mut session = workload.session(&model.engine).await?;
     let cold = counts(model);
@@ -191,13 +200,26 @@ async fn kernel_times(stage: &'static str, program: &mut Program, repeats: usize
     for timing in program.gpu_mut().expect("profiles are only of GPUs").profile().await? {
         let launch = &timing.launch;
         let variant = launch.choice.as_ref().map_or(String::new(), |(_, variant)| format!(" ({variant})"));
-        kernels.entry(format!("{} {}{variant}", launch.kernel.shader, launch.label)).or_default().push(timing);
+        kernels
+            .entry(format!("{} {}{variant}", launch.kernel.shader, launch.label))
+            .or_default()
+            .push(timing);
     }
     let summary = |(kernel, timings): (String, Vec<Timing>)| {
         let seconds: f64 = timings.iter().map(|timing| timing.seconds).sum();
-        let rate = |amount: fn(&Timing) -> usize| timings.iter().map(amount).sum::<usize>() as f64 / seconds.max(1e-9) / 1e9;
-        let (gflops, gigabytes_per_second) = (rate(|timing| timing.launch.flops), rate(|timing| timing.launch.bytes));
-        KernelTime { stage, kernel, calls: timings.len() * repeats, ms: 1e3 * seconds * repeats as f64, gflops, gigabytes_per_second }
+        let rate = |amount: fn(&Timing) -> usize| {
+            timings.iter().map(amount).sum::<usize>() as f64 / seconds.max(1e-9) / 1e9
+        };
+        let (gflops, gigabytes_per_second) =
+            (rate(|timing| timing.launch.flops), rate(|timing| timing.launch.bytes));
+        KernelTime {
+            stage,
+            kernel,
+            calls: timings.len() * repeats,
+            ms: 1e3 * seconds * repeats as f64,
+            gflops,
+            gigabytes_per_second,
+        }
     };
     Ok(kernels.into_iter().map(summary).collect())
 }
@@ -208,7 +230,12 @@ pub async fn bench_masks(model: &Model, runs: usize) -> Result<MaskBenchmark> {
     const SAMPLES: u32 = 8;
     ensure!(runs > 0, Options, "runs must be at least 1");
     model.check(&Options { tasks: vec![Task::Segment], ..Options::default() })?;
-    let (vocabulary, task) = model.file().manifest().tasks.and_then(|all| Some((all.vocabulary, all.segment?))).expect("just checked");
+    let (vocabulary, task) = model
+        .file()
+        .manifest()
+        .tasks
+        .and_then(|all| Some((all.vocabulary, all.segment?)))
+        .expect("just checked");
     let workload = Workload::new(model, 1)?;
     let mut session = workload.session(&model.engine).await?;
     session.encode().await?;
@@ -217,7 +244,11 @@ pub async fn bench_masks(model: &Model, runs: usize) -> Result<MaskBenchmark> {
 
     let prompt = |index: u32| {
         let start = f64::from(index / SAMPLES) / f64::from(2 * OBJECTS);
-        task.recipe.for_object([start, start, start + 0.4, start + 0.4].map(|value| vocabulary.token(value)), 1, index % SAMPLES)
+        task.recipe.for_object(
+            [start, start, start + 0.4, start + 0.4].map(|value| vocabulary.token(value)),
+            1,
+            index % SAMPLES,
+        )
     };
     let prompts: Vec<_> = (0..OBJECTS * SAMPLES).map(prompt).collect();
     let (tokens, sampler) = (2 * task.points, vocabulary.sampler(task.recipe.sampling, 0));
@@ -230,5 +261,12 @@ pub async fn bench_masks(model: &Model, runs: usize) -> Result<MaskBenchmark> {
     let gpu_bytes = counts(model).bytes;
     session.generate(Request { prompts: &prompts[..1], ..request }).await?;
     let separate_ms = milliseconds(generate_all(&mut session, request, 1)).await?;
-    Ok(MaskBenchmark { sequences: prompts.len(), tokens, together_ms: median(times.split_off(1)), separate_ms, detect_gpu_bytes, gpu_bytes })
+    Ok(MaskBenchmark {
+        sequences: prompts.len(),
+        tokens,
+        together_ms: median(times.split_off(1)),
+        separate_ms,
+        detect_gpu_bytes,
+        gpu_bytes,
+    })
 }

@@ -106,7 +106,12 @@ struct Tuner<'a> {
 
 impl Tuner<'_> {
     /// Times the model with `forced` wherever it applies. With none, it times the defaults and returns all candidates.
-    async fn time(&self, forced: Option<Variant>, winners: Winners, times: &mut Times) -> Result<BTreeSet<Variant>> {
+    async fn time(
+        &self,
+        forced: Option<Variant>,
+        winners: Winners,
+        times: &mut Times,
+    ) -> Result<BTreeSet<Variant>> {
         let engine = |forced: &[Option<Variant>]| {
             let mut executor = self.executor.clone();
             let forced = forced.iter().flatten().copied().collect();
@@ -114,7 +119,9 @@ impl Tuner<'_> {
             Engine::new(Executor::Gpu(executor), self.model.engine.architecture.clone())
         };
         let mut candidates = BTreeSet::new();
-        let mut note = |program: &Program| candidates.extend(program.gpu().iter().flat_map(|program| program.plan.candidates.clone()));
+        let mut note = |program: &Program| {
+            candidates.extend(program.gpu().iter().flat_map(|program| program.plan.candidates.clone()))
+        };
 
         if forced.is_none_or(|variant| !variant.is_step()) {
             let engine = engine(&[forced, Some(Variant::MatrixStep)]);

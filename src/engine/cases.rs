@@ -30,11 +30,19 @@ pub struct Product {
 }
 
 impl Product {
-    pub const PLAIN: Self = Self { window: None, activation: Activation::None, residual: false, kinds: [Compact; 2] };
+    pub const PLAIN: Self =
+        Self { window: None, activation: Activation::None, residual: false, kinds: [Compact; 2] };
 }
 
-pub const GREEDY: Sampler =
-    Sampler { temperature: 0.0, top_p: 1.0, top_k: 0, seed: [0; 2], class_start: 0, class_end: 1, banned: NO_TOKEN };
+pub const GREEDY: Sampler = Sampler {
+    temperature: 0.0,
+    top_p: 1.0,
+    top_k: 0,
+    seed: [0; 2],
+    class_start: 0,
+    class_end: 1,
+    banned: NO_TOKEN,
+};
 
 /// Values in (-2, 2) that f16 holds exactly.
 fn seeded(tensor: Tensor) -> Vec<f32> {
@@ -70,7 +78,8 @@ impl Case {
         let x = case.input("x", shape, product.kinds[0]);
         let window = product.window.unwrap_or(Window::new(1, 1, 0));
         let weight = Weight::matrix("kernel".into(), &[window.size, window.size, x.channels], &[columns]);
-        let residual = product.residual.then(|| case.input("residual", window.output(x, columns), product.kinds[1]));
+        let residual =
+            product.residual.then(|| case.input("residual", window.output(x, columns), product.kinds[1]));
         let linear = Linear { weight, bias: Weight::vector("bias".into(), columns) };
         let mut out = case.graph.matmul(x, linear).over(window).then(product.activation);
         if let Some(residual) = residual {
@@ -105,7 +114,8 @@ impl Case {
 
     /// The keys and values lie side by side in one tensor.
     pub fn attention([batch, queries, keys]: [usize; 3], heads: usize, head_width: usize) -> Self {
-        let mut case = Self::new(format!("attention {batch}x{queries}x{keys}, {heads} heads of {head_width}"));
+        let mut case =
+            Self::new(format!("attention {batch}x{queries}x{keys}, {heads} heads of {head_width}"));
         let width = heads * head_width;
         let query = case.input("query", [batch, 1, queries, width], Compact);
         let memory = case.input("memory", [batch, 1, keys, 2 * width], Compact);
@@ -114,7 +124,13 @@ impl Case {
     }
 
     /// Decoder steps from `position` to the end, over given tokens. With a `lead`, a prompt's pass instead.
-    pub fn decoder(stack: Stack, keys: usize, decoding: Decoding, position: usize, lead: Option<usize>) -> Self {
+    pub fn decoder(
+        stack: Stack,
+        keys: usize,
+        decoding: Decoding,
+        position: usize,
+        lead: Option<usize>,
+    ) -> Self {
         const VOCABULARY: usize = 301;
         let model = Pix2Seq {
             image_size: [1, keys],
@@ -130,11 +146,13 @@ impl Case {
             vocabulary: VOCABULARY,
             max_length: decoding.length,
         };
-        let mut case = Self::new(format!("decoder {stack:?}, {keys} keys, {decoding:?} from {position}, lead {lead:?}"));
+        let mut case =
+            Self::new(format!("decoder {stack:?}, {keys} keys, {decoding:?} from {position}, lead {lead:?}"));
         match lead {
             Some(tokens) => case.graph = decoder::prompt(&model, decoding, tokens),
             None => {
-                (case.graph, case.repeats) = (decoder::step(&model, decoding), decoding.length - position - 2);
+                (case.graph, case.repeats) =
+                    (decoder::step(&model, decoding), decoding.length - position - 2);
                 case.outputs.push(LOGITS.to_owned());
             }
         }
@@ -152,7 +170,9 @@ impl Case {
         let token = |index: usize| Record { token: (index * 37 % VOCABULARY) as u32, ..Record::default() };
         let records: Vec<_> = (0..decoding.sequences() * decoding.length).map(token).collect();
         let cursor = Cursor { position: position as u32, prompt_length: decoding.length as u32, sample: 0 };
-        case.with(RECORDS, &records).with(CURSORS, &vec![cursor; decoding.sequences()]).with(SAMPLER, &[GREEDY])
+        case.with(RECORDS, &records)
+            .with(CURSORS, &vec![cursor; decoding.sequences()])
+            .with(SAMPLER, &[GREEDY])
     }
 
     /// One draw from each row of `logits`, with the row's index as its sample number.
@@ -165,20 +185,33 @@ impl Case {
         let tensor = g.named(LOGITS, [sequences, 1, 1, vocabulary], Full);
         g.ops.push(Op::Sample(state.sample(tensor)));
         case.outputs.push(RECORDS.to_owned());
-        let cursors: Vec<_> = (0..sequences as u32).map(|sample| Cursor { position: 0, prompt_length: 1, sample }).collect();
+        let cursors: Vec<_> =
+            (0..sequences as u32).map(|sample| Cursor { position: 0, prompt_length: 1, sample }).collect();
         let records = vec![Record::default(); 2 * sequences];
         case.with(LOGITS, logits).with(RECORDS, &records).with(CURSORS, &cursors).with(SAMPLER, &[sampler])
     }
 
     /// One awkward case of each family, by the family's name.
     pub fn families() -> Vec<(&'static str, Self)> {
-        let convolution = Product { window: Some(Window::new(3, 1, 1)), activation: Activation::Relu, residual: true, ..Product::PLAIN };
+        let convolution = Product {
+            window: Some(Window::new(3, 1, 1)),
+            activation: Activation::Relu,
+            residual: true,
+            ..Product::PLAIN
+        };
         let stem = Product { window: Some(Window::new(7, 2, 3)), kinds: [Raw, Compact], ..Product::PLAIN };
         let stack = Stack { layers: 1, width: 64, hidden: 256, heads: 2 };
         let decoding = Decoding { images: 1, per_image: 2, length: 9 };
         let nucleus = Sampler { temperature: 0.9, top_p: 0.4, class_start: 100, class_end: 200, ..GREEDY };
         vec![
-            ("matrix product", Self::matmul([1, 1, 131, 264], 137, Product { activation: Activation::Gelu, ..Product::PLAIN })),
+            (
+                "matrix product",
+                Self::matmul(
+                    [1, 1, 131, 264],
+                    137,
+                    Product { activation: Activation::Gelu, ..Product::PLAIN },
+                ),
+            ),
             ("convolution", Self::matmul([1, 13, 11, 24], 40, convolution)),
             ("first convolution", Self::matmul([1, 21, 18, 3], 16, stem)),
             ("max pool", Self::max_pool([1, 9, 8, 16], [1, 0])),
@@ -187,7 +220,10 @@ impl Case {
             ("attention", Self::attention([1, 67, 75], 2, 32)),
             ("prompt", Self::decoder(Stack { layers: 2, ..stack }, 37, decoding, 0, Some(5))),
             ("decoder step", Self::decoder(stack, 37, decoding, 6, None)),
-            ("sampling", Self::sample(&noise(1, 4 * 1500).map(|x| 8.0 * x).collect::<Vec<_>>(), 1500, nucleus)),
+            (
+                "sampling",
+                Self::sample(&noise(1, 4 * 1500).map(|x| 8.0 * x).collect::<Vec<_>>(), 1500, nucleus),
+            ),
         ]
     }
 }

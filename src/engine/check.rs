@@ -6,13 +6,13 @@ use bytemuck::cast_slice;
 
 use super::cases::Case;
 use super::{Executor, Program};
+use crate::Result;
 use crate::checkpoint::Generated;
 use crate::error::ensure;
 use crate::gpu::lower::{Target, lower};
 use crate::gpu::variants::{Capabilities, Variant};
 use crate::gpu::{self, Gpu};
 use crate::graph::sequence::{RECORDS, Record};
-use crate::Result;
 
 /// Limits on `‖got − expected‖ / ‖expected‖`.
 const F32_LIMIT: f64 = 1e-5;
@@ -82,7 +82,9 @@ pub fn guarded(gpu: &Arc<Gpu>, target: &Target) -> Executor {
 
 fn records_error(got: &[Record], expected: &[Record]) -> f64 {
     let tokens = |record: &Record| (record.token, record.reported, record.class_token);
-    let scores = |records: &[Record]| records.iter().flat_map(|r| [r.probability, r.class_probability]).collect::<Vec<_>>();
+    let scores = |records: &[Record]| {
+        records.iter().flat_map(|r| [r.probability, r.class_probability]).collect::<Vec<_>>()
+    };
     match got.iter().map(tokens).eq(expected.iter().map(tokens)) {
         true => relative_error(&scores(got), &scores(expected)),
         false => f64::INFINITY,
@@ -101,7 +103,8 @@ pub async fn check_variant(gpu: &Arc<Gpu>, target: &Target, variant: Variant) ->
 pub async fn trusted(gpu: &Arc<Gpu>) -> Capabilities {
     let mut target = Target::new(gpu.offered, true);
     if target.capabilities.subgroups {
-        let reductions = Case::families().into_iter().filter(|(name, _)| ["layer norm", "sampling"].contains(name));
+        let reductions =
+            Case::families().into_iter().filter(|(name, _)| ["layer norm", "sampling"].contains(name));
         for (_, case) in reductions {
             target.capabilities.subgroups &= case.check(gpu, &target).await.is_ok();
         }

@@ -29,7 +29,9 @@ impl Executor {
     pub async fn compile(&self, graph: &Graph, parent: Option<&Program>) -> Result<Program> {
         Ok(match self {
             Self::Cpu(executor) => Program::Cpu(executor.compile(graph, parent.and_then(Program::cpu))),
-            Self::Gpu(executor) => Program::Gpu(Box::new(executor.compile(graph, parent.and_then(Program::gpu)).await?)),
+            Self::Gpu(executor) => {
+                Program::Gpu(Box::new(executor.compile(graph, parent.and_then(Program::gpu)).await?))
+            }
         })
     }
 }

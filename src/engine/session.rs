@@ -5,9 +5,9 @@ use crate::Result;
 use crate::error::ensure;
 use crate::graph::config::{Architecture, Pix2Seq};
 use crate::graph::decoder::{self, Decoding};
+use crate::graph::detr;
 use crate::graph::encoder::{PIXELS, encoder};
 use crate::graph::sequence::{CURSORS, Cursor, NO_TOKEN, RECORDS, Record, SAMPLER, Sampler};
-use crate::graph::detr;
 
 /// One decoder for each task.
 const DECODERS: usize = 3;
@@ -93,7 +93,9 @@ impl Session {
             let finished = records.chunks(decoding.length).zip(prompts).map(|(records, prompt)| {
                 let start = prompt.tokens.len();
                 let new = &records[start..filled.clamp(start, start + new_tokens)];
-                let kept = ending.and_then(|ending| ending(new)).or((new.len() == new_tokens).then_some(new_tokens))?;
+                let kept = ending
+                    .and_then(|ending| ending(new))
+                    .or((new.len() == new_tokens).then_some(new_tokens))?;
                 Some(&new[..kept])
             });
             if let Some(sequences) = finished.collect::<Option<Vec<_>>>() {
@@ -107,26 +109,46 @@ impl Session {
         Ok(&mut self.begin(request).await?.step)
     }
 
-    async fn begin(&mut self, Request { prompts, new_tokens, sampler, .. }: Request<'_>) -> Result<&mut Decoder> {
+    async fn begin(
+        &mut self,
+        Request { prompts, new_tokens, sampler, .. }: Request<'_>,
+    ) -> Result<&mut Decoder> {
         let model = self.model.as_ref().expect("only Pix2Seq generates");
         let lengths = || prompts.iter().map(|prompt| prompt.tokens.len());
         let (shortest, longest) = (lengths().min().unwrap_or(0), lengths().max().unwrap_or(0));
-        let (length, most, vocabulary) = (longest.saturating_add(new_tokens), model.max_length, model.vocabulary as u32);
-        ensure!(shortest > 0 && new_tokens > 0, Options, "a prompt and its output each need at least one token");
-        ensure!(length <= most, Options, "{longest} + {new_tokens} tokens exceed the model's longest sequence, {most}");
+        let (length, most, vocabulary) =
+            (longest.saturating_add(new_tokens), model.max_length, model.vocabulary as u32);
+        ensure!(
+            shortest > 0 && new_tokens > 0,
+            Options,
+            "a prompt and its output each need at least one token"
+        );
+        ensure!(
+            length <= most,
+            Options,
+            "{longest} + {new_tokens} tokens exceed the model's longest sequence, {most}"
+        );
         let known = prompts.iter().flat_map(|prompt| &prompt.tokens).all(|&token| token < vocabulary);
         ensure!(known, Options, "a prompt has a token outside the model's vocabulary of {vocabulary}");
         assert!(sampler.class_start < sampler.class_end && sampler.class_end <= vocabulary);
-        assert!(prompts.len().is_multiple_of(self.shape.batch) && (sampler.banned < vocabulary || sampler.banned == NO_TOKEN));
+        assert!(
+            prompts.len().is_multiple_of(self.shape.batch)
+                && (sampler.banned < vocabulary || sampler.banned == NO_TOKEN)
+        );
 
-        let decoding = Decoding { images: self.shape.batch, per_image: prompts.len() / self.shape.batch, length };
+        let decoding =
+            Decoding { images: self.shape.batch, per_image: prompts.len() / self.shape.batch, length };
         let Decoder { lead, prompt, step, .. } = self.decoder(decoding, shortest - 1).await?;
         let mut records = vec![Record::default(); prompts.len() * length];
         for (records, prompt) in records.chunks_mut(length).zip(prompts) {
             records.iter_mut().zip(&prompt.tokens).for_each(|(record, &token)| record.token = token);
         }
         let cursors = |position: usize| -> Vec<_> {
-            let cursor = |p: &Prompt| Cursor { position: position as u32, prompt_length: p.tokens.len() as u32, sample: p.sample };
+            let cursor = |p: &Prompt| Cursor {
+                position: position as u32,
+                prompt_length: p.tokens.len() as u32,
+                sample: p.sample,
+            };
             prompts.iter().map(cursor).collect()
         };
         step.write(RECORDS, 0, &records);
@@ -141,20 +163,26 @@ impl Session {
 
     async fn decoder(&mut self, decoding: Decoding, lead: usize) -> Result<&mut Decoder> {
         let model = self.model.as_ref().expect("only Pix2Seq generates");
-        let decoder = match self.decoders.iter().position(|known| (known.decoding, known.lead) == (decoding, lead)) {
-            Some(index) => self.decoders.remove(index),
-            None => {
-                // One of the same length served the same task, for another number of objects.
-                self.decoders.retain(|known| known.decoding.length != decoding.length);
-                self.decoders.drain(..self.decoders.len().saturating_sub(DECODERS - 1));
-                let step = self.executor.compile(&decoder::step(model, decoding), Some(&self.encoder)).await?;
-                let prompt = match lead {
-                    0 => None,
-                    _ => Some(self.executor.compile(&decoder::prompt(model, decoding, lead), Some(&step)).await?),
-                };
-                Decoder { decoding, lead, prompt, step }
-            }
-        };
+        let decoder =
+            match self.decoders.iter().position(|known| (known.decoding, known.lead) == (decoding, lead)) {
+                Some(index) => self.decoders.remove(index),
+                None => {
+                    // One of the same length served the same task, for another number of objects.
+                    self.decoders.retain(|known| known.decoding.length != decoding.length);
+                    self.decoders.drain(..self.decoders.len().saturating_sub(DECODERS - 1));
+                    let step =
+                        self.executor.compile(&decoder::step(model, decoding), Some(&self.encoder)).await?;
+                    let prompt = match lead {
+                        0 => None,
+                        _ => Some(
+                            self.executor
+                                .compile(&decoder::prompt(model, decoding, lead), Some(&step))
+                                .await?,
+                        ),
+                    };
+                    Decoder { decoding, lead, prompt, step }
+                }
+            };
         Ok(self.decoders.push_mut(decoder))
     }
 }

@@ -17,15 +17,23 @@ pub async fn adapters() -> Vec<Adapter> {
     let instance = wgpu::Instance::new(descriptor);
     let mut adapters = if cfg!(target_family = "wasm") {
         let power_preference = wgpu::PowerPreference::HighPerformance;
-        Vec::from_iter(instance.request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() }).await)
+        Vec::from_iter(
+            instance
+                .request_adapter(&wgpu::RequestAdapterOptions { power_preference, ..Default::default() })
+                .await,
+        )
     } else {
         instance.enumerate_adapters(backends).await
     };
     adapters.sort_by_key(|adapter| {
         let info = adapter.get_info();
-        let kinds = [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
+        let kinds =
+            [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
         // Windows lists a card twice, and only Vulkan reaches its tensor cores.
-        (kinds.iter().position(|&kind| kind == info.device_type).unwrap_or(kinds.len()), info.backend == Backend::Dx12)
+        (
+            kinds.iter().position(|&kind| kind == info.device_type).unwrap_or(kinds.len()),
+            info.backend == Backend::Dx12,
+        )
     });
     adapters
 }
@@ -36,7 +44,11 @@ pub fn is_software(info: &AdapterInfo) -> bool {
 
 pub fn describe(info: &AdapterInfo) -> String {
     let name = if info.name.is_empty() { "GPU" } else { &info.name };
-    let backend = if info.backend == Backend::BrowserWebGpu { "WebGPU".to_owned() } else { format!("{:?}", info.backend) };
+    let backend = if info.backend == Backend::BrowserWebGpu {
+        "WebGPU".to_owned()
+    } else {
+        format!("{:?}", info.backend)
+    };
     format!("{name} ({backend}{})", if is_software(info) { ", software" } else { "" })
 }
 
@@ -44,7 +56,8 @@ pub fn describe(info: &AdapterInfo) -> String {
 pub async fn request_device(adapter: &Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("pix2seq"),
-        required_features: adapter.features() & (COOPERATIVE | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE),
+        required_features: adapter.features()
+            & (COOPERATIVE | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE),
         required_limits: adapter.limits(),
         // SAFETY: the only experimental feature is cooperative matrices. Kernels use the shapes that the adapter
         // lists, on workgroup arrays sized to hold them, and are checked against a known answer before use.
@@ -70,12 +83,17 @@ pub fn offered(adapter: &Adapter, device: &wgpu::Device) -> Capabilities {
     let cooperative = [16, 8].into_iter().find(listed).map(|size| Cooperative { size, lanes });
     Capabilities {
         // Browsers need an `enable` line that naga rejects, and not all of them number their subgroups.
-        subgroups: features.contains(Features::SUBGROUP) && info.subgroup_min_size >= 4 && info.backend != Backend::BrowserWebGpu,
+        subgroups: features.contains(Features::SUBGROUP)
+            && info.subgroup_min_size >= 4
+            && info.backend != Backend::BrowserWebGpu,
         cooperative: cooperative.filter(|_| features.contains(COOPERATIVE) && (4..=64).contains(&lanes)),
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
-        workgroup_threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
+        workgroup_threads: limits
+            .max_compute_invocations_per_workgroup
+            .min(limits.max_compute_workgroup_size_x) as usize,
         // Below 2 GiB, no index overflows a shader's 32 bits.
-        binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64) as usize,
+        binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64)
+            as usize,
         discrete: info.device_type == DeviceType::DiscreteGpu,
     }
 }

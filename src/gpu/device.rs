@@ -59,7 +59,11 @@ pub type Outcome = BoxFuture<'static, Result<()>>;
 
 impl Gpu {
     /// `saved_pipelines` is what [`Pipelines::save`] gave on an earlier run.
-    pub fn new(adapter: &wgpu::Adapter, (device, queue): (wgpu::Device, wgpu::Queue), saved_pipelines: Option<&[u8]>) -> Result<Self> {
+    pub fn new(
+        adapter: &wgpu::Adapter,
+        (device, queue): (wgpu::Device, wgpu::Queue),
+        saved_pipelines: Option<&[u8]>,
+    ) -> Result<Self> {
         let (info, offered) = (adapter.get_info(), adapter::offered(adapter, &device));
         let enough = offered.workgroup_bytes >= Capabilities::BASELINE.workgroup_bytes
             && offered.workgroup_threads >= Capabilities::BASELINE.workgroup_threads
@@ -71,7 +75,8 @@ impl Gpu {
 
     pub fn counts(&self) -> Counts {
         let Counters { dispatches, waits, allocations, bytes } = &*self.counters;
-        let [dispatches, waits, allocations, bytes] = [dispatches, waits, allocations, bytes].map(|n| n.load(Relaxed));
+        let [dispatches, waits, allocations, bytes] =
+            [dispatches, waits, allocations, bytes].map(|n| n.load(Relaxed));
         Counts { dispatches, waits, allocations, bytes, pipelines: self.pipelines.count() }
     }
 
@@ -79,8 +84,12 @@ impl Gpu {
         self.counters.allocations.fetch_add(1, Relaxed);
         self.counters.bytes.fetch_add(bytes, Relaxed);
         let usage = usage | BufferUsages::COPY_DST;
-        let descriptor = wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
-        Arc::new(Allocation { buffer: self.device.create_buffer(&descriptor), counters: self.counters.clone() })
+        let descriptor =
+            wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation: false };
+        Arc::new(Allocation {
+            buffer: self.device.create_buffer(&descriptor),
+            counters: self.counters.clone(),
+        })
     }
 
     pub(super) fn upload(&self, words: &[u32], usage: BufferUsages) -> Arc<Allocation> {
@@ -100,10 +109,14 @@ impl Gpu {
             for error in errors {
                 match error.await {
                     None => {}
-                    Some(wgpu::Error::OutOfMemory { .. }) => return Err(Error::OutOfMemory("an allocation failed".into())),
+                    Some(wgpu::Error::OutOfMemory { .. }) => {
+                        return Err(Error::OutOfMemory("an allocation failed".into()));
+                    }
                     Some(error) => {
                         let cause = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-                        return Err(Error::Device(format!("the GPU refused the work; try the CPU, and report this: {cause}")));
+                        return Err(Error::Device(format!(
+                            "the GPU refused the work; try the CPU, and report this: {cause}"
+                        )));
                     }
                 }
             }
@@ -127,7 +140,8 @@ impl Gpu {
         self.counters.waits.fetch_add(1, Relaxed);
         let lost = |cause: &dyn std::fmt::Display| Error::DeviceLost(cause.to_string());
         let (sender, receiver) = futures_channel::oneshot::channel();
-        let ((), requested) = self.scoped(|| staging.map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result)));
+        let ((), requested) =
+            self.scoped(|| staging.map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result)));
         // wgpu reports a device that is lost during a wait by panicking.
         let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
         let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));

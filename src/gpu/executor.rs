@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex};
 use rayon::prelude::*;
 use wgpu::BufferUsages;
 
+use super::Gpu;
 use super::device::Allocation;
 use super::launch::{Launch, Source, Upload};
 use super::layout::Layout;
 use super::lower::{Plan, Target, lower};
 use super::program::{Dispatch, Named, Program, cost};
-use super::Gpu;
 use crate::Result;
 use crate::error::ensure;
 use crate::graph::lifetimes::{self, Assignment};
@@ -41,16 +41,24 @@ impl Plan {
     /// Shares buffers among the slots that only live within one run of the body.
     pub fn assign(&self, graph: &Graph, reuse: bool) -> Assignment {
         let slots = |launch: &Launch| {
-            launch.sources.iter().filter_map(|source| if let Source::Slot(slot) = source { Some(*slot) } else { None }).collect()
+            launch
+                .sources
+                .iter()
+                .filter_map(|source| if let Source::Slot(slot) = source { Some(*slot) } else { None })
+                .collect()
         };
         let steps: Vec<Vec<_>> = self.launches().map(slots).collect();
         let is_scratch = |slot| graph.tensors.get(slot).is_none_or(|(_, role)| matches!(role, Role::Scratch));
-        lifetimes::assign(&self.slots, &steps, |slot| reuse && is_scratch(slot) && !self.carried.contains(&slot))
+        lifetimes::assign(&self.slots, &steps, |slot| {
+            reuse && is_scratch(slot) && !self.carried.contains(&slot)
+        })
     }
 
     pub fn uploads(&self) -> HashSet<&Upload> {
         let sources = self.launches().flat_map(|launch| &launch.sources);
-        sources.filter_map(|source| if let Source::Upload(upload) = source { Some(upload) } else { None }).collect()
+        sources
+            .filter_map(|source| if let Source::Upload(upload) = source { Some(upload) } else { None })
+            .collect()
     }
 }
 
@@ -62,8 +70,13 @@ impl Executor {
     /// Named tensors that `parent` also has are shared with it.
     pub async fn compile(&self, graph: &Graph, parent: Option<&Program>) -> Result<Program> {
         let (gpu, plan) = (&self.gpu, lower(graph, &self.target)?);
-        let too_long = gpu.info.name.contains("llvmpipe") && plan.launches().any(|launch| launch.loops > LLVMPIPE_LOOPS);
-        ensure!(!too_long, Device, "this software driver cuts long loops short, and would be wrong here; use the CPU");
+        let too_long =
+            gpu.info.name.contains("llvmpipe") && plan.launches().any(|launch| launch.loops > LLVMPIPE_LOOPS);
+        ensure!(
+            !too_long,
+            Device,
+            "this software driver cuts long loops short, and would be wrong here; use the CPU"
+        );
         gpu.pipelines.prepare(gpu, plan.launches().map(|launch| &launch.kernel).collect()).await?;
         self.upload(&plan).await?;
         let (program, outcome) = gpu.scoped(|| self.bind(graph, plan, parent));
@@ -75,12 +88,15 @@ impl Executor {
     }
 
     async fn upload(&self, plan: &Plan) -> Result<()> {
-        let missing: Vec<_> = plan.uploads().into_iter().filter(|upload| !self.uploads().contains_key(*upload)).collect();
+        let missing: Vec<_> =
+            plan.uploads().into_iter().filter(|upload| !self.uploads().contains_key(*upload)).collect();
         // A few at a time, so that the host never holds a second copy of the model.
         for uploads in missing.chunks(32) {
-            let packed: Vec<_> = uploads.par_iter().map(|upload| upload.pack(&*self.store, self.target.half)).collect();
+            let packed: Vec<_> =
+                uploads.par_iter().map(|upload| upload.pack(&*self.store, self.target.half)).collect();
             let (buffers, outcome) = self.gpu.scoped(|| {
-                let buffers: Vec<_> = packed.iter().map(|words| self.storage(4 * words.len(), Some(words))).collect();
+                let buffers: Vec<_> =
+                    packed.iter().map(|words| self.storage(4 * words.len(), Some(words))).collect();
                 self.gpu.flush();
                 buffers
             });
@@ -129,7 +145,9 @@ impl Executor {
         let budget = if self.target.capabilities.discrete { 2e11 } else { 3e10 };
         let pieces = plan.launches().enumerate().flat_map(|(index, launch)| {
             let most = ((launch.groups as f64 * budget / cost(launch)) as usize).clamp(64, MAX_GROUPS);
-            (0..launch.groups).step_by(most).map(move |first| (index, launch, first, most.min(launch.groups - first)))
+            (0..launch.groups)
+                .step_by(most)
+                .map(move |first| (index, launch, first, most.min(launch.groups - first)))
         });
         let pieces: Vec<_> = pieces.collect();
         let mut params = vec![0; pieces.len() * PARAMS_BYTES / 4];
@@ -142,15 +160,21 @@ impl Executor {
         let uploads = self.uploads();
         let dispatch = |(piece, &(index, launch, _, groups)): (usize, &(usize, &Launch, usize, usize))| {
             let (offset, size) = ((piece * PARAMS_BYTES) as u64, wgpu::BufferSize::new(PARAMS_BYTES as u64));
-            let params = wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &params.buffer, offset, size });
+            let params =
+                wgpu::BindingResource::Buffer(wgpu::BufferBinding { buffer: &params.buffer, offset, size });
             let tensors = launch.sources.iter().map(|source| match source {
                 Source::Slot(slot) => &buffers[&assignment.buffer_of[*slot].expect("a launch uses it")],
                 Source::Upload(upload) => &uploads[upload],
             });
-            let resources = [params].into_iter().chain(tensors.map(|tensor| tensor.buffer.as_entire_binding()));
-            let entries: Vec<_> = (0..).zip(resources).map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
+            let resources =
+                [params].into_iter().chain(tensors.map(|tensor| tensor.buffer.as_entire_binding()));
+            let entries: Vec<_> = (0..)
+                .zip(resources)
+                .map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource })
+                .collect();
             let pipeline = self.gpu.pipelines.get(&launch.kernel);
-            let descriptor = wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
+            let descriptor =
+                wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
             let bind_group = self.gpu.device.create_bind_group(&descriptor);
             let load = cost(launch) * groups as f64 / launch.groups as f64 / budget;
             Dispatch { pipeline: pipeline.pipeline, bind_group, groups: groups as u32, launch: index, load }

@@ -44,7 +44,9 @@ impl Layout {
         let mut packed = vec![0; self.bytes(values.len() / self.channels) / 4];
         for (row, values) in packed.chunks_mut(self.bytes(1) / 4).zip(values.chunks(self.channels)) {
             match self.half {
-                true => bytemuck::cast_slice_mut::<_, f16>(row)[..self.channels].convert_from_f32_slice(values),
+                true => {
+                    bytemuck::cast_slice_mut::<_, f16>(row)[..self.channels].convert_from_f32_slice(values)
+                }
                 false => bytemuck::cast_slice_mut(row)[..self.channels].copy_from_slice(values),
             }
         }
@@ -84,9 +86,10 @@ impl Upload {
                 }
                 packed
             }
-            Self::Vectors(vectors) => {
-                vectors.iter().flat_map(|vector| Layout::padded(vector.columns, false).pack(&vector.values(store))).collect()
-            }
+            Self::Vectors(vectors) => vectors
+                .iter()
+                .flat_map(|vector| Layout::padded(vector.columns, false).pack(&vector.values(store)))
+                .collect(),
         }
     }
 }

@@ -62,7 +62,11 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
             _ => continue,
         };
         let supported = head_width % 8 == 0 && head_width <= 128;
-        ensure!(supported, Device, "GPU kernels need heads of 8, 16, … 128 channels, not {head_width}; use the CPU");
+        ensure!(
+            supported,
+            Device,
+            "GPU kernels need heads of 8, 16, … 128 channels, not {head_width}; use the CPU"
+        );
     }
 
     match &graph.ops[..] {
@@ -79,7 +83,13 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
             Source::Slot(slot) => plan.slots[*slot],
             Source::Upload(upload) => upload.bytes(target.half),
         };
-        ensure!(bytes <= limit, OutOfMemory, "a tensor needs {} MiB, and bindings hold {}", bytes >> 20, limit >> 20);
+        ensure!(
+            bytes <= limit,
+            OutOfMemory,
+            "a tensor needs {} MiB, and bindings hold {}",
+            bytes >> 20,
+            limit >> 20
+        );
     }
     Ok(plan)
 }

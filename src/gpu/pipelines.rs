@@ -30,7 +30,11 @@ impl Pipelines {
         // SAFETY: `saved` came from `get_data`, and its checksum was verified when it was read back.
         let create = || unsafe { device.create_pipeline_cache(&descriptor) };
         let driver_cache = device.features().contains(wgpu::Features::PIPELINE_CACHE).then(create);
-        Self { compiled: Mutex::default(), driver_cache, checked: std::env::var_os(CHECKS_VARIABLE).is_some() }
+        Self {
+            compiled: Mutex::default(),
+            driver_cache,
+            checked: std::env::var_os(CHECKS_VARIABLE).is_some(),
+        }
     }
 
     fn compiled(&self) -> std::sync::MutexGuard<'_, HashMap<Kernel, Pipeline>> {
@@ -62,29 +66,43 @@ impl Pipelines {
 
     fn compile(&self, device: &wgpu::Device, kernel: &Kernel) -> Pipeline {
         let label = Some(kernel.shader);
-        let source = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(kernel.wgsl().into()) };
-        let checks = if self.checked { wgpu::ShaderRuntimeChecks::checked() } else { wgpu::ShaderRuntimeChecks::unchecked() };
+        let source =
+            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(kernel.wgsl().into()) };
+        let checks = if self.checked {
+            wgpu::ShaderRuntimeChecks::checked()
+        } else {
+            wgpu::ShaderRuntimeChecks::unchecked()
+        };
         // SAFETY: kernels clamp every index to the sizes that lowering took from the same graph as their buffers,
         // and every loop advances toward a bound. The two indices that come from data are checked on the host:
         // prompts lie within the vocabulary, and a sequence is never stepped past its length.
         let module = unsafe { device.create_shader_module_trusted(source, checks) };
 
-        let storage = kernel.tensors.iter().map(|tensor| wgpu::BufferBindingType::Storage { read_only: !tensor.writable });
+        let storage = kernel
+            .tensors
+            .iter()
+            .map(|tensor| wgpu::BufferBindingType::Storage { read_only: !tensor.writable });
         let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
             ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
             count: None,
         };
-        let entries: Vec<_> = (0..).zip([wgpu::BufferBindingType::Uniform].into_iter().chain(storage)).map(entry).collect();
-        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
-        let layouts = wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
+        let entries: Vec<_> =
+            (0..).zip([wgpu::BufferBindingType::Uniform].into_iter().chain(storage)).map(entry).collect();
+        let layout =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+        let layouts =
+            wgpu::PipelineLayoutDescriptor { label, bind_group_layouts: &[Some(&layout)], immediate_size: 0 };
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
             label,
             layout: Some(&device.create_pipeline_layout(&layouts)),
             module: &module,
             entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: self.checked },
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: self.checked,
+            },
             cache: self.driver_cache.as_ref(),
         });
         Pipeline { pipeline, layout }

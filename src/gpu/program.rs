@@ -68,8 +68,19 @@ impl Program {
         buffers: Vec<Arc<Allocation>>,
         params: Arc<Allocation>,
     ) -> Self {
-        let body = prelude.split_off(prelude.partition_point(|dispatch| dispatch.launch < plan.prelude.len()));
-        Self { plan, gpu, named, prelude, body, buffers, _params: params, staging: HashMap::new(), pending: vec![] }
+        let body =
+            prelude.split_off(prelude.partition_point(|dispatch| dispatch.launch < plan.prelude.len()));
+        Self {
+            plan,
+            gpu,
+            named,
+            prelude,
+            body,
+            buffers,
+            _params: params,
+            staging: HashMap::new(),
+            pending: vec![],
+        }
     }
 
     pub fn dispatches(&self) -> usize {
@@ -82,7 +93,8 @@ impl Program {
         let packed = (!layout.is_plain()).then(|| layout.pack(values));
         let bytes = packed.as_deref().map_or(bytemuck::cast_slice(values), bytemuck::cast_slice);
         let offset = layout.bytes(offset / layout.channels) as u64;
-        self.pending.push(self.gpu.scoped(|| self.gpu.queue.write_buffer(&allocation.buffer, offset, bytes)).1);
+        self.pending
+            .push(self.gpu.scoped(|| self.gpu.queue.write_buffer(&allocation.buffer, offset, bytes)).1);
     }
 
     /// Queues the body `times` over, without waiting.
@@ -138,10 +150,17 @@ impl Program {
         Ok(true)
     }
 
-    pub(super) async fn fetch<T>(&mut self, source: &wgpu::Buffer, offset: usize, bytes: usize, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    pub(super) async fn fetch<T>(
+        &mut self,
+        source: &wgpu::Buffer,
+        offset: usize,
+        bytes: usize,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<T> {
         let (gpu, staging) = (&self.gpu, &mut self.staging);
         let ((staging, submission), outcome) = gpu.scoped(|| {
-            let staging = staging.remove(&bytes).unwrap_or_else(|| gpu.allocate(bytes, wgpu::BufferUsages::MAP_READ));
+            let staging =
+                staging.remove(&bytes).unwrap_or_else(|| gpu.allocate(bytes, wgpu::BufferUsages::MAP_READ));
             let mut encoder = gpu.device.create_command_encoder(&Default::default());
             encoder.copy_buffer_to_buffer(source, offset as u64, &staging.buffer, 0, bytes as u64);
             (staging, gpu.queue.submit([encoder.finish()]))

@@ -150,12 +150,15 @@ impl Capabilities {
             })
         };
         let cooperative = COOPERATIVE_TILES.into_iter().filter(fits);
-        let cooperative: Vec<_> = cooperative.map(|t| (Variant::CooperativeTile(t), t.rows, t.columns)).collect();
+        let cooperative: Vec<_> =
+            cooperative.map(|t| (Variant::CooperativeTile(t), t.rows, t.columns)).collect();
         let plain = TILES.map(|tile| (Variant::Tile(tile), tile.rows, tile.columns));
 
         let family = if cooperative.is_empty() { &plain[..] } else { &cooperative };
         let suits = |&&(_, height, width): &&(Variant, usize, usize)| {
-            height <= rows && width <= columns && rows.div_ceil(height) * columns.div_ceil(width) >= self.cores()
+            height <= rows
+                && width <= columns
+                && rows.div_ceil(height) * columns.div_ceil(width) >= self.cores()
         };
         let default = family.iter().find(suits).unwrap_or(&family[family.len() - 1]).0;
         led_by(default, cooperative.iter().chain(&plain).map(|tile| tile.0).collect())
@@ -163,7 +166,8 @@ impl Capabilities {
 
     pub fn attentions(&self, head_width: usize, half: bool) -> Vec<Variant> {
         let fits = |cooperative: Cooperative| {
-            let shape = head_width <= 64 && head_width.is_multiple_of(cooperative.size) && cooperative.lanes <= 64;
+            let shape =
+                head_width <= 64 && head_width.is_multiple_of(cooperative.size) && cooperative.lanes <= 64;
             half && shape && self.workgroup_bytes >= 28 << 10
         };
         let cooperative = self.cooperative.is_some_and(fits).then_some(Variant::CooperativeAttention);
@@ -179,7 +183,8 @@ impl Capabilities {
         }
         let splits = [1, 2, 4, 8, 16].into_iter().filter(|&splits| splits <= keys);
         let fused = splits.flat_map(|key_splits| {
-            [Some(16), Some(32), None].map(|mlp_slices| Variant::FusedStep(FusedStep { key_splits, mlp_slices }))
+            [Some(16), Some(32), None]
+                .map(|mlp_slices| Variant::FusedStep(FusedStep { key_splits, mlp_slices }))
         });
 
         // A fused step reads the weights once per sequence, from cache; that pays while dispatches cost more.
@@ -191,7 +196,8 @@ impl Capabilities {
             (true, false) => None,
             (false, _) => Some(16),
         };
-        let default = if few { Variant::FusedStep(FusedStep { key_splits, mlp_slices }) } else { Variant::MatrixStep };
+        let default =
+            if few { Variant::FusedStep(FusedStep { key_splits, mlp_slices }) } else { Variant::MatrixStep };
         led_by(default, fused.chain([Variant::MatrixStep]).collect())
     }
 }
@@ -200,7 +206,9 @@ impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Tile(tile) => write!(f, "plain {}x{}x{}", tile.rows, tile.columns, tile.depth),
-            Self::CooperativeTile(tile) => write!(f, "cooperative {}x{}x{}", tile.rows, tile.columns, tile.depth),
+            Self::CooperativeTile(tile) => {
+                write!(f, "cooperative {}x{}x{}", tile.rows, tile.columns, tile.depth)
+            }
             Self::Attention => write!(f, "plain"),
             Self::CooperativeAttention => write!(f, "cooperative"),
             Self::MatrixStep => write!(f, "matrix step"),

@@ -134,7 +134,11 @@ impl Stack {
         within(&format!("the {name}'s width"), width, 4, 8192)?;
         within(&format!("the {name}'s MLP width"), hidden, 1, 65_536)?;
         ensure!(width % 4 == 0, Model, "the {name}'s width, {width}, is not a multiple of 4");
-        ensure!(width.is_multiple_of(heads), Model, "the {name}'s {heads} heads do not divide its width, {width}");
+        ensure!(
+            width.is_multiple_of(heads),
+            Model,
+            "the {name}'s {heads} heads do not divide its width, {width}"
+        );
         Ok(())
     }
 }
@@ -191,7 +195,11 @@ impl Architecture {
                 within("the class count", model.classes, 1, 65_536)?;
                 within("longest_edge", model.longest_edge, 1, 4096)?;
                 within("shortest_edge", model.shortest_edge, 1, model.longest_edge)?;
-                ensure!(model.deviation.iter().all(|&value| value > 0.0), Model, "image_std must be positive");
+                ensure!(
+                    model.deviation.iter().all(|&value| value > 0.0),
+                    Model,
+                    "image_std must be positive"
+                );
                 ensure!(model.encoder.width == model.decoder.width, Model, "DETR's widths must be equal");
                 (model.encoder, model.decoder)
             }

@@ -36,7 +36,8 @@ fn layer_name(layer: usize) -> String {
 pub(super) fn project_memory(g: &mut Graph, memory: Tensor, model: &Pix2Seq) {
     for layer in 0..model.decoder.layers {
         for part in ["key", "value"] {
-            let projected = to_heads(g, memory, &format!("{}/cross_mha", layer_name(layer)), &[part], model.decoder);
+            let projected =
+                to_heads(g, memory, &format!("{}/cross_mha", layer_name(layer)), &[part], model.decoder);
             g.output(&format!("memory {part} {layer}"), projected);
         }
     }
@@ -74,7 +75,9 @@ fn layers(g: &mut Graph, model: &Pix2Seq, decoding: Decoding, state: State, toke
     let stack = model.decoder;
     let positions = match model.token_positions {
         Positions::SinCos => Weight::codes(Codes::Pix2Seq([1, model.max_length]), stack.width),
-        Positions::Learned => Weight::matrix(POSITION_EMBEDDING.to_owned(), &[model.max_length], &[stack.width]),
+        Positions::Learned => {
+            Weight::matrix(POSITION_EMBEDDING.to_owned(), &[model.max_length], &[stack.width])
+        }
     };
     let mut x = g.embed([state.records, state.cursors], tokens, embedding(model, "inp"), positions);
 

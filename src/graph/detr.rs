@@ -70,7 +70,8 @@ fn attention(g: &mut Graph, x: Tensor, sources: [Tensor; 3], name: &str, stack: 
 }
 
 fn mlp(g: &mut Graph, x: Tensor, name: &str, stack: Stack) -> Tensor {
-    let y = g.matmul(x, dense(&format!("{name}.fc1"), &[stack.hidden, stack.width])).then(Relu).store(Compact);
+    let y =
+        g.matmul(x, dense(&format!("{name}.fc1"), &[stack.hidden, stack.width])).then(Relu).store(Compact);
     let x = g.matmul(y, dense(&format!("{name}.fc2"), &[stack.width, stack.hidden])).plus(x).store(Full);
     layer_norm(g, x, &format!("{name}.final_layer_norm"))
 }
@@ -93,7 +94,8 @@ fn convolution(site: Site, [size, inputs, outputs]: [usize; 3]) -> Linear {
             ["conv", "bn"].map(|part| format!("layer{}.{block}.{part}{}", group + 1, index + 1))
         }
     };
-    let norm = ["weight", "bias", "running_mean", "running_var"].map(|leaf| format!("{BACKBONE}.{norm}.{leaf}"));
+    let norm =
+        ["weight", "bias", "running_mean", "running_var"].map(|leaf| format!("{BACKBONE}.{norm}.{leaf}"));
     let kernel = Weight::transposed(format!("{BACKBONE}.{kernel}.weight"), &[outputs, inputs, size, size]);
     Linear::folded(kernel, norm)
 }

@@ -84,9 +84,11 @@ fn convolution(site: Site, [size, inputs, outputs]: [usize; 3]) -> Linear {
     let (list, kernel, norm) = match site {
         Site::Stem => ("initial_conv_relu_max_pool".to_owned(), 0, 2),
         Site::Shortcut { group } => (format!("block_groups/{group}/layers/0/projection_layers"), 0, 1),
-        Site::Block { group, block, index } => {
-            (format!("block_groups/{group}/layers/{block}/conv_relu_dropblock_layers"), 3 * index, 3 * index + 1)
-        }
+        Site::Block { group, block, index } => (
+            format!("block_groups/{group}/layers/{block}/conv_relu_dropblock_layers"),
+            3 * index,
+            3 * index + 1,
+        ),
     };
     let key = format!("encoder/resnet/{list}/{kernel}/conv2d/kernel");
     let leaves = ["gamma", "beta", "moving_mean", "moving_variance"];

@@ -5,10 +5,18 @@ use super::{Graph, Kind, Linear, Norm, Role, Tensor, Weight};
 #[derive(Clone, Debug)]
 pub enum Op {
     Matmul(Matmul),
-    MaxPool { x: Tensor, window: Window, out: Tensor },
+    MaxPool {
+        x: Tensor,
+        window: Window,
+        out: Tensor,
+    },
     LayerNorm(LayerNorm),
     /// `out = x + table` for each item. Where the table is longer, `x` gains leading rows of zeros.
-    AddRows { x: Tensor, table: Tensor, out: Tensor },
+    AddRows {
+        x: Tensor,
+        table: Tensor,
+        out: Tensor,
+    },
     Attention(Attention),
     CachedAttention(CachedAttention),
     Embed(Embed),
@@ -209,13 +217,22 @@ impl Graph {
 
     pub fn attention(&mut self, [query, keys, values]: [Columns; 3], heads: usize) -> Tensor {
         assert!(query.tensor.rows().is_multiple_of(keys.tensor.batch) && query.width.is_multiple_of(heads));
-        assert_eq!([keys.width, values.width, keys.tensor.rows()], [query.width, query.width, values.tensor.rows()]);
+        assert_eq!(
+            [keys.width, values.width, keys.tensor.rows()],
+            [query.width, query.width, values.tensor.rows()]
+        );
         let out = self.rows_like(query.tensor, query.width, Kind::Compact);
         self.ops.push(Op::Attention(Attention { query, keys, values, heads, out }));
         out
     }
 
-    pub fn cached_attention(&mut self, qkv: Tensor, cache: [Tensor; 2], cursors: Tensor, heads: usize) -> Tensor {
+    pub fn cached_attention(
+        &mut self,
+        qkv: Tensor,
+        cache: [Tensor; 2],
+        cursors: Tensor,
+        heads: usize,
+    ) -> Tensor {
         let [keys, values] = cache;
         assert_eq!([qkv.batch, qkv.channels], [keys.batch, 3 * keys.channels]);
         let out = self.rows_like(qkv, keys.channels, Kind::Compact);

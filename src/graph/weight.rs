@@ -108,7 +108,8 @@ impl Weight {
             Recipe::Transposed(stored) => transpose(&store.values(stored), &stored.shape),
             Recipe::Beside(parts) => {
                 let values: Vec<_> = parts.iter().map(|part| (part.values(store), part.columns)).collect();
-                let rows = (0..self.rows).flat_map(|row| values.iter().map(move |(v, n)| &v[row * n..][..*n]));
+                let rows =
+                    (0..self.rows).flat_map(|row| values.iter().map(move |(v, n)| &v[row * n..][..*n]));
                 rows.collect::<Vec<_>>().concat()
             }
             Recipe::Above(parts) => parts.iter().map(|part| part.values(store)).collect::<Vec<_>>().concat(),

@@ -20,7 +20,8 @@ pub struct Encoded<'a> {
 impl Model {
     /// Encodes a picture once, for [`Encoded::generate`].
     pub async fn encode_async(&self, picture: &DynamicImage) -> Result<Encoded<'_>> {
-        let recipes = self.file.manifest.tasks.ok_or_else(|| Error::Options("DETR generates no tokens".into()))?;
+        let recipes =
+            self.file.manifest.tasks.ok_or_else(|| Error::Options("DETR generates no tokens".into()))?;
         let input = self.prepare(picture, &Options::default())?;
         let session = encode(&self.engine, &input).await?;
         Ok(Encoded { model: self, vocabulary: recipes.vocabulary, input, session })
@@ -36,12 +37,19 @@ async fn encode<'a>(engine: &'a Engine, input: &Input) -> Result<Lease<'a>> {
 
 impl Encoded<'_> {
     /// Continues each prompt. They are decoded together, over the one copy of the picture's keys and values.
-    pub async fn generate_async(&mut self, prompts: &[Vec<u32>], options: &Generation) -> Result<Vec<Vec<Token>>> {
+    pub async fn generate_async(
+        &mut self,
+        prompts: &[Vec<u32>],
+        options: &Generation,
+    ) -> Result<Vec<Vec<Token>>> {
         options.sampling.validate()?;
-        let prompts: Vec<_> = (0..).zip(prompts).map(|(sample, tokens)| Prompt { tokens: tokens.clone(), sample }).collect();
+        let prompts: Vec<_> =
+            (0..).zip(prompts).map(|(sample, tokens)| Prompt { tokens: tokens.clone(), sample }).collect();
         let longest = prompts.iter().map(|prompt| prompt.tokens.len()).max().unwrap_or(0);
         let together = self.model.most_sequences(longest.saturating_add(options.tokens));
-        let stops = |records: &[Record]| Some(records.iter().position(|record| options.stop_tokens.contains(&record.token))? + 1);
+        let stops = |records: &[Record]| {
+            Some(records.iter().position(|record| options.stop_tokens.contains(&record.token))? + 1)
+        };
         let request = Request {
             prompts: &prompts,
             new_tokens: options.tokens,

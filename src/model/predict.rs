@@ -26,12 +26,18 @@ impl Model {
 
     /// Runs the options' tasks on many pictures. The outer error is the model's or the device's,
     /// and each inner one is a single picture's.
-    pub async fn predict_batch_async(&self, inputs: &[Input], options: &Options) -> Result<Vec<Result<Prediction>>> {
+    pub async fn predict_batch_async(
+        &self,
+        inputs: &[Input],
+        options: &Options,
+    ) -> Result<Vec<Result<Prediction>>> {
         self.check(options)?;
         for input in inputs {
             let fits = match &self.engine.architecture {
                 Architecture::Pix2seq(model) => shape(input, 1).size == model.image_size,
-                Architecture::Detr(model) => input.frame.padded == detr::input_size(model, input.frame.original),
+                Architecture::Detr(model) => {
+                    input.frame.padded == detr::input_size(model, input.frame.original)
+                }
             };
             let whole = input.picture.is_some() || !options.wants(Task::Keypoints);
             ensure!(fits && whole, Options, "a picture was prepared for another model or other tasks");
@@ -41,7 +47,9 @@ impl Model {
         while results.len() < inputs.len() {
             let batch = match options.batch {
                 Batch::Exact(size) => size,
-                Batch::Preferred(size) if self.batch_size(2, options) > 1 => size.min(self.batch_ceiling.load(Relaxed)),
+                Batch::Preferred(size) if self.batch_size(2, options) > 1 => {
+                    size.min(self.batch_ceiling.load(Relaxed))
+                }
                 _ => self.batch_size(inputs.len(), options),
             };
             let next = &inputs[results.len()..inputs.len().min(results.len() + batch)];
@@ -64,17 +72,30 @@ impl Model {
         Ok(results)
     }
 
-    async fn run(&self, engine: &Engine, inputs: &[Input], batch: usize, options: &Options) -> Result<Vec<Result<Prediction>>> {
+    async fn run(
+        &self,
+        engine: &Engine,
+        inputs: &[Input],
+        batch: usize,
+        options: &Options,
+    ) -> Result<Vec<Result<Prediction>>> {
         let mut session = engine.session(shape(&inputs[0], batch)).await?;
         session.load(inputs.iter().map(|input| &input.pixels[..]));
         session.encode().await?;
         let Some(recipes) = &self.file.manifest.tasks else {
-            let detections = detr::detections(&mut session, inputs[0].frame, self.file.labels(), options).await;
-            return Ok(vec![own_fault(detections.map(|detections| Prediction { detections, ..empty(&inputs[0]) }))?]);
+            let detections =
+                detr::detections(&mut session, inputs[0].frame, self.file.labels(), options).await;
+            return Ok(vec![own_fault(
+                detections.map(|detections| Prediction { detections, ..empty(&inputs[0]) }),
+            )?]);
         };
 
-        let sequences = recipes.segment.filter(|_| options.wants(Task::Segment)).map_or(1, |task| self.most_sequences(6 + 2 * task.points));
-        let context = Context { vocabulary: recipes.vocabulary, labels: self.file.labels(), options, sequences };
+        let sequences = recipes
+            .segment
+            .filter(|_| options.wants(Task::Segment))
+            .map_or(1, |task| self.most_sequences(6 + 2 * task.points));
+        let context =
+            Context { vocabulary: recipes.vocabulary, labels: self.file.labels(), options, sequences };
         let (mut objects, mut captions) = (vec![], vec![]);
         if let Some(task) = recipes.detect.filter(|_| options.wants(Task::Detect)) {
             objects = detect::generate(&mut session, task, context).await?;
@@ -86,7 +107,9 @@ impl Model {
         for (index, input) in inputs.iter().enumerate() {
             let [objects, caption] = [&objects, &captions].map(|all| all.get(index).map(Vec::as_slice));
             let generated = Generated { objects, caption };
-            predictions.push(own_fault(self.describe((engine, &mut session), input, generated, recipes, context).await)?);
+            predictions.push(own_fault(
+                self.describe((engine, &mut session), input, generated, recipes, context).await,
+            )?);
         }
         Ok(predictions)
     }
@@ -109,13 +132,21 @@ impl Model {
             None => detect::given(input.frame, context)?,
         };
         if let Some(task) = recipes.segment.filter(|_| options.wants(Task::Segment)) {
-            prediction.sequences.extend(segment::run(session, &mut objects, task, input.frame, context).await?);
+            prediction
+                .sequences
+                .extend(segment::run(session, &mut objects, task, input.frame, context).await?);
         }
-        if let (Some(task), Some(picture)) = (recipes.keypoints.filter(|_| options.wants(Task::Keypoints)), &input.picture) {
+        if let (Some(task), Some(picture)) =
+            (recipes.keypoints.filter(|_| options.wants(Task::Keypoints)), &input.picture)
+        {
             let most = shape(input, self.most_pictures().min(8));
-            prediction.sequences.extend(keypoints::run(engine, most, picture, &mut objects, task, context).await?);
+            prediction
+                .sequences
+                .extend(keypoints::run(engine, most, picture, &mut objects, task, context).await?);
         }
-        if let (Some(task), Some(records), Some(tokenizer)) = (recipes.caption, generated.caption, &self.tokenizer) {
+        if let (Some(task), Some(records), Some(tokenizer)) =
+            (recipes.caption, generated.caption, &self.tokenizer)
+        {
             let (text, sequence) = caption::read(finite(records)?, task, recipes.vocabulary, tokenizer)?;
             prediction.caption = Some(text);
             prediction.sequences.push(sequence);

@@ -39,8 +39,12 @@ impl Model {
     /// The most sequences of this length to decode together over one picture.
     pub(crate) fn most_sequences(&self, length: usize) -> usize {
         let Architecture::Pix2seq(model) = &self.engine.architecture else { return 1 };
-        let step = decoder::step(model, Decoding { images: 1, per_image: 1, length: length.clamp(1, model.max_length) });
-        self.fitting(self.footprint(&[step], |name| !name.starts_with("memory")), 640 << 20).min(MAX_SEQUENCES)
+        let step = decoder::step(
+            model,
+            Decoding { images: 1, per_image: 1, length: length.clamp(1, model.max_length) },
+        );
+        self.fitting(self.footprint(&[step], |name| !name.starts_with("memory")), 640 << 20)
+            .min(MAX_SEQUENCES)
     }
 
     /// Counts the named tensors that pass `counts`, and three of the largest, which bounds the scratch in use at once.
@@ -48,18 +52,27 @@ impl Model {
         let compact = if self.storage() == "f16" { 2 } else { 4 };
         let (mut named, mut scratch) = (std::collections::HashMap::new(), 0);
         for (tensor, role) in graphs.iter().flat_map(|graph| &graph.tensors) {
-            let bytes = tensor.rows() * tensor.channels.next_multiple_of(4) * if tensor.kind == Kind::Compact { compact } else { 4 };
+            let bytes = tensor.rows()
+                * tensor.channels.next_multiple_of(4)
+                * if tensor.kind == Kind::Compact { compact } else { 4 };
             match role {
                 Role::Named(name) if counts(name) => _ = named.insert(name, bytes),
                 Role::Scratch => scratch = bytes.max(scratch),
                 _ => {}
             }
         }
-        Footprint { total: named.values().sum::<usize>() + 3 * scratch, largest: named.into_values().fold(scratch, usize::max) }
+        Footprint {
+            total: named.values().sum::<usize>() + 3 * scratch,
+            largest: named.into_values().fold(scratch, usize::max),
+        }
     }
 
     fn fitting(&self, footprint: Footprint, budget: usize) -> usize {
-        let binding = self.engine.executor.gpu().map_or(usize::MAX, |executor| executor.target.capabilities.binding_bytes);
+        let binding = self
+            .engine
+            .executor
+            .gpu()
+            .map_or(usize::MAX, |executor| executor.target.capabilities.binding_bytes);
         (budget / footprint.total).min(binding / footprint.largest).max(1)
     }
 }

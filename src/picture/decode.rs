@@ -43,15 +43,21 @@ pub fn is_picture(path: impl AsRef<std::path::Path>) -> bool {
     use std::io::Read;
 
     let mut start = vec![];
-    std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok() && infer::is_image(&start)
+    std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok()
+        && infer::is_image(&start)
 }
 
 /// Decodes JPEG, PNG, WebP, TIFF, BMP or GIF, by content, to upright 8-bit RGB with transparency over white.
 pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
-    let format = image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled).ok_or_else(|| unsupported(bytes))?;
-    let decode = || if format == ImageFormat::Jpeg { decode_jpeg(bytes) } else { decode_other(bytes, format) };
+    let format = image::guess_format(bytes)
+        .ok()
+        .filter(ImageFormat::reading_enabled)
+        .ok_or_else(|| unsupported(bytes))?;
+    let decode =
+        || if format == ImageFormat::Jpeg { decode_jpeg(bytes) } else { decode_other(bytes, format) };
     let (picture, orientation) = decode()?;
-    let mut picture = if picture.as_rgb8().is_some() { picture } else { flatten(&picture).into_owned().into() };
+    let mut picture =
+        if picture.as_rgb8().is_some() { picture } else { flatten(&picture).into_owned().into() };
     picture.apply_orientation(orientation);
     Ok(picture)
 }
@@ -70,13 +76,21 @@ fn unsupported(bytes: &[u8]) -> Error {
 
 fn undecodable(format: ImageFormat, cause: impl std::fmt::Display) -> Error {
     let (name, cause) = (format!("{format:?}").to_uppercase(), cause.to_string());
-    Error::Picture(format!("cannot decode this {name}: {}", cause.split_whitespace().collect::<Vec<_>>().join(" ")))
+    Error::Picture(format!(
+        "cannot decode this {name}: {}",
+        cause.split_whitespace().collect::<Vec<_>>().join(" ")
+    ))
 }
 
 pub(crate) fn check_size((width, height): (u32, u32)) -> Result<()> {
     let pixels = u64::from(width) * u64::from(height);
     ensure!(pixels > 0, Picture, "the picture has no pixels");
-    ensure!(pixels <= MAX_PIXELS, Picture, "{width}×{height} is over the limit of {} megapixels", MAX_PIXELS / 1_000_000);
+    ensure!(
+        pixels <= MAX_PIXELS,
+        Picture,
+        "{width}×{height} is over the limit of {} megapixels",
+        MAX_PIXELS / 1_000_000
+    );
     Ok(())
 }
 
@@ -96,17 +110,22 @@ fn decode_other(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orie
 fn decode_jpeg(bytes: &[u8]) -> Result<(DynamicImage, Orientation)> {
     let failed = |error| undecodable(ImageFormat::Jpeg, error);
     let options = DecoderOptions::default().set_strict_mode(false).jpeg_set_out_colorspace(ColorSpace::RGB);
-    let mut decoder = zune_jpeg::JpegDecoder::new_with_options(ZCursor::new(bytes), options.set_max_width(usize::MAX).set_max_height(usize::MAX));
+    let mut decoder = zune_jpeg::JpegDecoder::new_with_options(
+        ZCursor::new(bytes),
+        options.set_max_width(usize::MAX).set_max_height(usize::MAX),
+    );
     // Unlike strict mode, this reports an early end and still accepts cameras' harmless quirks.
     decoder.set_incremental_mode(true);
     decoder.decode_headers().map_err(failed)?;
-    let (width, height) = decoder.dimensions().map_or((0, 0), |(width, height)| (width as u32, height as u32));
+    let (width, height) =
+        decoder.dimensions().map_or((0, 0), |(width, height)| (width as u32, height as u32));
     check_size((width, height))?;
     let pixels = decoder.decode().map_err(|error| match error.is_recoverable_eof() {
         true => undecodable(ImageFormat::Jpeg, "the file is truncated"),
         false => failed(error),
     })?;
-    let picture = RgbImage::from_raw(width, height, pixels).ok_or_else(|| undecodable(ImageFormat::Jpeg, "unsupported colours"))?;
+    let picture = RgbImage::from_raw(width, height, pixels)
+        .ok_or_else(|| undecodable(ImageFormat::Jpeg, "unsupported colours"))?;
     let orientation = decoder.exif().and_then(|exif| Orientation::from_exif_chunk(exif));
     Ok((picture.into(), orientation.unwrap_or(Orientation::NoTransforms)))
 }
@@ -122,7 +141,8 @@ pub(crate) fn flatten(picture: &DynamicImage) -> Cow<'_, RgbImage> {
     let rgba = picture.as_rgba8().map_or_else(|| Cow::Owned(picture.to_rgba8()), Cow::Borrowed);
     let mut rgb = RgbImage::new(picture.width(), picture.height());
     for (out, pixel) in rgb.pixels_mut().zip(rgba.pixels()) {
-        out.0 = [0, 1, 2].map(|channel| 255 - ((u32::from(255 - pixel[channel]) * u32::from(pixel[3]) + 127) / 255) as u8);
+        out.0 = [0, 1, 2]
+            .map(|channel| 255 - ((u32::from(255 - pixel[channel]) * u32::from(pixel[3]) + 127) / 255) as u8);
     }
     Cow::Owned(rgb)
 }

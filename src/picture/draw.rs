@@ -46,8 +46,13 @@ pub fn draw(picture: &DynamicImage, prediction: &Prediction, labels: &Labels) ->
         outline(&mut canvas, detection.bounds, thickness, colour(detection));
         skeleton(&mut canvas, detection, labels, thickness, colour(detection));
     }
-    let mut plates = prediction.caption.as_deref().map_or(vec![], |text| caption(&mut canvas, text, &typeface));
-    let placed: Vec<_> = prediction.detections.iter().map(|detection| place(&canvas, detection, &typeface, &mut plates)).collect();
+    let mut plates =
+        prediction.caption.as_deref().map_or(vec![], |text| caption(&mut canvas, text, &typeface));
+    let placed: Vec<_> = prediction
+        .detections
+        .iter()
+        .map(|detection| place(&canvas, detection, &typeface, &mut plates))
+        .collect();
     for (detection, (text, plate)) in prediction.detections.iter().zip(placed).rev() {
         typeface.write(&mut canvas, &text, plate, [colour(detection), BLACK]);
     }
@@ -88,7 +93,12 @@ fn fill(canvas: &mut RgbImage, path: Option<Path>, colour: [u8; 3]) -> Option<()
     let (path, whole) = (path?, Rect::from_xywh(0.0, 0.0, canvas.width() as f32, canvas.height() as f32)?);
     let area = path.bounds().intersect(&whole)?.round_out()?;
     let mut cover = tiny_skia::Mask::new(area.width(), area.height())?;
-    cover.fill_path(&path, FillRule::Winding, true, Transform::from_translate(-area.x() as f32, -area.y() as f32));
+    cover.fill_path(
+        &path,
+        FillRule::Winding,
+        true,
+        Transform::from_translate(-area.x() as f32, -area.y() as f32),
+    );
     for (index, &cover) in (0..).zip(cover.data()).filter(|(_, cover)| **cover > 0) {
         let (x, y) = (area.x() as u32 + index % area.width(), area.y() as u32 + index / area.width());
         blend(canvas, x, y, colour, f32::from(cover) / 255.0);
@@ -97,16 +107,27 @@ fn fill(canvas: &mut RgbImage, path: Option<Path>, colour: [u8; 3]) -> Option<()
 }
 
 /// A label's text and plate: above the box if there is room, and clear of the `taken` plates if it can be.
-fn place(canvas: &RgbImage, detection: &Detection, typeface: &Typeface, taken: &mut Vec<Plate>) -> (String, Plate) {
+fn place(
+    canvas: &RgbImage,
+    detection: &Detection,
+    typeface: &Typeface,
+    taken: &mut Vec<Plate>,
+) -> (String, Plate) {
     let full = format!("{} {:.2}", detection.label, detection.score);
     let text = if typeface.width(&full) <= canvas.width() { full } else { detection.label.clone() };
-    let (width, height) = (typeface.width(&text).min(canvas.width()), typeface.line_height().min(canvas.height()));
+    let (width, height) =
+        (typeface.width(&text).min(canvas.width()), typeface.line_height().min(canvas.height()));
     let [x0, y0, x1, y1] = detection.bounds.map(|value| value.round() as u32);
     let (above, right) = (y0.saturating_sub(height), x1.saturating_sub(width));
-    let corners = [(x0, above), (x0, y0), (right, above), (right, y0), (x0, y1), (x0, y1.saturating_sub(height))];
-    let plates = corners.map(|(x, y)| [x.min(canvas.width() - width), y.min(canvas.height() - height), width, height]);
+    let corners =
+        [(x0, above), (x0, y0), (right, above), (right, y0), (x0, y1), (x0, y1.saturating_sub(height))];
+    let plates =
+        corners.map(|(x, y)| [x.min(canvas.width() - width), y.min(canvas.height() - height), width, height]);
     let overlap = |a: &Plate, b: &Plate| (0..2).all(|i| a[i] < b[i] + b[i + 2] && b[i] < a[i] + a[i + 2]);
-    let plate = plates.into_iter().find(|plate| !taken.iter().any(|other| overlap(plate, other))).unwrap_or(plates[0]);
+    let plate = plates
+        .into_iter()
+        .find(|plate| !taken.iter().any(|other| overlap(plate, other)))
+        .unwrap_or(plates[0]);
     taken.push(plate);
     (text, plate)
 }
@@ -116,14 +137,17 @@ fn caption(canvas: &mut RgbImage, text: &str, typeface: &Typeface) -> Vec<Plate>
     let mut lines: Vec<String> = vec![];
     for word in text.split_whitespace() {
         match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < typeface.columns(canvas.width()) => *line += &format!(" {word}"),
+            Some(line) if line.chars().count() + word.chars().count() < typeface.columns(canvas.width()) => {
+                *line += &format!(" {word}")
+            }
             _ => lines.push(word.to_owned()),
         }
     }
     let height = typeface.line_height();
     lines.truncate((canvas.height() / height) as usize);
     let top = canvas.height() - lines.len() as u32 * height;
-    let plates: Vec<_> = (0..lines.len() as u32).map(|line| [0, top + line * height, canvas.width(), height]).collect();
+    let plates: Vec<_> =
+        (0..lines.len() as u32).map(|line| [0, top + line * height, canvas.width(), height]).collect();
     lines.iter().zip(&plates).for_each(|(line, &plate)| typeface.write(canvas, line, plate, [BLACK, WHITE]));
     plates
 }

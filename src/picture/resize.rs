@@ -36,7 +36,8 @@ impl Frame {
     pub fn fitting(original: [u32; 2], [height, width]: [usize; 2]) -> Self {
         let padded = [width as u32, height as u32];
         let scale = (padded[0] as f32 / original[0] as f32).min(padded[1] as f32 / original[1] as f32);
-        let resized = [0, 1].map(|axis| ((original[axis] as f32 * scale).round_ties_even() as u32).clamp(1, padded[axis]));
+        let resized = [0, 1]
+            .map(|axis| ((original[axis] as f32 * scale).round_ties_even() as u32).clamp(1, padded[axis]));
         Self { original, resized, padded }
     }
 
@@ -62,15 +63,18 @@ pub fn resize(picture: &RgbImage, region: Region, size: [u32; 2]) -> Vec<f32> {
     let ([x, y], [width, height]) = (region.corner.map(|n| n as usize), region.size.map(|n| n as usize));
     let [new_width, new_height] = size.map(|n| n as usize);
     let mut narrowed = vec![0.0; height * new_width * 3];
-    narrowed.par_chunks_mut(STRIP * new_width * 3).enumerate().for_each_init(Vec::new, |strip, (index, out)| {
-        let rows = out.len() / (new_width * 3);
-        strip.clear();
-        for row in (y + index * STRIP..).take(rows) {
-            let bytes = &picture.as_raw()[(row * picture.width() as usize + x) * 3..][..width * 3];
-            strip.extend(bytes.iter().map(|&byte| f32::from(byte) / 255.0));
-        }
-        scale(strip, [width, rows], out, [new_width, rows]);
-    });
+    narrowed.par_chunks_mut(STRIP * new_width * 3).enumerate().for_each_init(
+        Vec::new,
+        |strip, (index, out)| {
+            let rows = out.len() / (new_width * 3);
+            strip.clear();
+            for row in (y + index * STRIP..).take(rows) {
+                let bytes = &picture.as_raw()[(row * picture.width() as usize + x) * 3..][..width * 3];
+                strip.extend(bytes.iter().map(|&byte| f32::from(byte) / 255.0));
+            }
+            scale(strip, [width, rows], out, [new_width, rows]);
+        },
+    );
     let mut resized = vec![0.0; new_height * new_width * 3];
     scale(&narrowed, [new_width, height], &mut resized, [new_width, new_height]);
     resized
@@ -78,8 +82,11 @@ pub fn resize(picture: &RgbImage, region: Region, size: [u32; 2]) -> Vec<f32> {
 
 fn scale(source: &[f32], from: [usize; 2], out: &mut [f32], to: [usize; 2]) {
     const SIZED: &str = "the buffers were sized for these images";
-    let source = TypedImageRef::<F32x3>::from_buffer(from[0] as u32, from[1] as u32, bytemuck::cast_slice(source)).expect(SIZED);
-    let mut out = TypedImage::<F32x3>::from_buffer(to[0] as u32, to[1] as u32, bytemuck::cast_slice_mut(out)).expect(SIZED);
+    let source =
+        TypedImageRef::<F32x3>::from_buffer(from[0] as u32, from[1] as u32, bytemuck::cast_slice(source))
+            .expect(SIZED);
+    let mut out = TypedImage::<F32x3>::from_buffer(to[0] as u32, to[1] as u32, bytemuck::cast_slice_mut(out))
+        .expect(SIZED);
     let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
     Resizer::new().resize_typed(&source, &mut out, &options).expect(SIZED);
 }

@@ -13,13 +13,17 @@ pub struct Typeface {
 
 pub fn blend(picture: &mut RgbImage, x: u32, y: u32, colour: [u8; 3], opacity: f32) {
     if let Some(pixel) = picture.get_pixel_mut_checked(x, y) {
-        pixel.0 = [0, 1, 2].map(|i| (f32::from(pixel[i]) * (1.0 - opacity) + f32::from(colour[i]) * opacity + 0.5) as u8);
+        pixel.0 = [0, 1, 2]
+            .map(|i| (f32::from(pixel[i]) * (1.0 - opacity) + f32::from(colour[i]) * opacity + 0.5) as u8);
     }
 }
 
 impl Typeface {
     pub fn new(size: f32) -> Self {
-        Self { font: FontRef::try_from_slice(epaint_default_fonts::HACK_REGULAR).expect("a valid font"), size }
+        Self {
+            font: FontRef::try_from_slice(epaint_default_fonts::HACK_REGULAR).expect("a valid font"),
+            size,
+        }
     }
 
     /// The font is monospaced.
@@ -40,7 +44,13 @@ impl Typeface {
         ((text.chars().count() as f32 + 0.6) * self.advance()) as u32
     }
 
-    pub fn write(&self, picture: &mut RgbImage, text: &str, [x, y, width, height]: Plate, [paper, ink]: [[u8; 3]; 2]) {
+    pub fn write(
+        &self,
+        picture: &mut RgbImage,
+        text: &str,
+        [x, y, width, height]: Plate,
+        [paper, ink]: [[u8; 3]; 2],
+    ) {
         for row in y..y + height {
             (x..x + width).for_each(|column| blend(picture, column, row, paper, 1.0));
         }
@@ -51,7 +61,9 @@ impl Typeface {
             let Some(outline) = self.font.outline_glyph(glyph) else { continue };
             let corner = outline.px_bounds().min;
             // The square root thickens thin strokes, which small text needs.
-            outline.draw(|dx, dy, cover| blend(picture, corner.x as u32 + dx, corner.y as u32 + dy, ink, cover.clamp(0.0, 1.0).sqrt()));
+            outline.draw(|dx, dy, cover| {
+                blend(picture, corner.x as u32 + dx, corner.y as u32 + dy, ink, cover.clamp(0.0, 1.0).sqrt())
+            });
         }
     }
 }

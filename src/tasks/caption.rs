@@ -10,7 +10,11 @@ use crate::{Error, Result, Sequence, Task};
 const END_OF_TEXT: u32 = 1;
 
 /// The records of every picture in the session's batch.
-pub async fn generate(session: &mut Session, mut task: Caption, context: Context<'_>) -> Result<Vec<Vec<Record>>> {
+pub async fn generate(
+    session: &mut Session,
+    mut task: Caption,
+    context: Context<'_>,
+) -> Result<Vec<Vec<Record>>> {
     // Configs say to sample, but only greedy decoding reaches the paper's quality.
     if !context.options.overrides_sampling() {
         task.recipe.sampling = Sampling::GREEDY;
@@ -20,15 +24,23 @@ pub async fn generate(session: &mut Session, mut task: Caption, context: Context
         prompts: &vec![task.recipe.for_picture(); session.shape.batch],
         new_tokens: task.length - 1,
         sampler: context.sampler(task.recipe),
-        ending: Some(&|records| records.iter().position(|record| record.token == last).map(|index| index + 1)),
+        ending: Some(&|records| {
+            records.iter().position(|record| record.token == last).map(|index| index + 1)
+        }),
     };
     session.generate(request).await
 }
 
-pub fn read(records: &[Record], task: Caption, vocabulary: Vocabulary, tokenizer: &SentencePieceProcessor) -> Result<(String, Sequence)> {
+pub fn read(
+    records: &[Record],
+    task: Caption,
+    vocabulary: Vocabulary,
+    tokenizer: &SentencePieceProcessor,
+) -> Result<(String, Sequence)> {
     let ids = records.iter().filter_map(|record| record.token.checked_sub(vocabulary.first_text));
     let ids = ids.take_while(|&id| id != END_OF_TEXT).map(|id| id as usize);
     let ids: Vec<_> = ids.filter(|&id| id < tokenizer.model().vocab_size()).collect();
-    let text = tokenizer.decode_ids(&ids).map_err(|error| Error::Model(format!("the tokenizer failed: {error}")))?;
+    let text =
+        tokenizer.decode_ids(&ids).map_err(|error| Error::Model(format!("the tokenizer failed: {error}")))?;
     Ok((text, sequence(Task::Caption, &task.recipe.for_picture(), records)))
 }

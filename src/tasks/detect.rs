@@ -63,7 +63,11 @@ pub fn given(frame: Frame, context: Context) -> Result<Vec<Object>> {
     let mut objects = vec![];
     for (index, &(unclipped, class_id)) in context.options.boxes.iter().enumerate() {
         let (bounds, [width, height]) = (clip(unclipped, frame), frame.original);
-        ensure!(bounds.is_some(), Picture, "the box {unclipped:?} lies outside this {width}×{height} picture");
+        ensure!(
+            bounds.is_some(),
+            Picture,
+            "the box {unclipped:?} lies outside this {width}×{height} picture"
+        );
         let (bounds, label) = (bounds.unwrap_or_default(), context.labels.name(class_id));
         let detection = Detection { bounds, class_id, label, score: 1.0, index, ..Detection::default() };
         objects.push(Object { detection, corners: context.vocabulary.corners(bounds.map(f64::from), frame) });

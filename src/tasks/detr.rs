@@ -26,7 +26,11 @@ pub fn accept(options: &Options) -> Result<()> {
     for (name, is_used) in used {
         ensure!(!is_used, Options, "{name} does not apply to DETR, which generates no tokens");
     }
-    ensure!(!matches!(options.batch, Batch::Exact(2..)), Options, "batch does not apply to DETR, whose input size follows each picture");
+    ensure!(
+        !matches!(options.batch, Batch::Exact(2..)),
+        Options,
+        "batch does not apply to DETR, whose input size follows each picture"
+    );
     Ok(())
 }
 
@@ -48,13 +52,20 @@ pub fn prepare(model: &Detr, picture: &RgbImage) -> (Vec<f32>, Frame) {
     let resized = input_size(model, region.size);
     let mut pixels = resize(picture, region, resized);
     for pixel in pixels.chunks_mut(3) {
-        (0..3).for_each(|channel| pixel[channel] = (pixel[channel] - model.mean[channel]) / model.deviation[channel]);
+        (0..3).for_each(|channel| {
+            pixel[channel] = (pixel[channel] - model.mean[channel]) / model.deviation[channel]
+        });
     }
     (pixels, Frame { original: region.size, resized, padded: resized })
 }
 
 /// The queries that the options keep, best first. The session has run. Boxes are not clipped.
-pub async fn detections(session: &mut Session, frame: Frame, labels: &Labels, options: &Options) -> Result<Vec<Detection>> {
+pub async fn detections(
+    session: &mut Session,
+    frame: Frame,
+    labels: &Labels,
+    options: &Options,
+) -> Result<Vec<Detection>> {
     let classes: Vec<f32> = session.encoder.read(CLASS_LOGITS).await?;
     let boxes: Vec<[f32; 4]> = session.encoder.read(BOX_LOGITS).await?;
     if !classes.iter().chain(boxes.as_flattened()).all(|value| value.is_finite()) {
@@ -67,7 +78,14 @@ pub async fn detections(session: &mut Session, frame: Frame, labels: &Labels, op
         let [x, y, width, height] = shape.map(|logit| 1.0 / (1.0 + f64::from(-logit).exp()));
         let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
         let bounds = [0, 1, 2, 3].map(|i| rounded(corners[i] * frame.extent(i % 2)));
-        let detection = Detection { bounds, class_id, label: labels.name(class_id), score, index, ..Detection::default() };
+        let detection = Detection {
+            bounds,
+            class_id,
+            label: labels.name(class_id),
+            score,
+            index,
+            ..Detection::default()
+        };
         options.keeps(class_id, score).then_some(detection)
     };
     let queries = classes.chunks(classes.len() / boxes.len()).zip(&boxes);

@@ -11,14 +11,29 @@ use crate::{Keypoint, Result, Sequence, Task};
 pub const PERSON: u32 = 1;
 
 /// Gives each person a pose. `most` is the largest batch of crops.
-pub async fn run(engine: &Engine, most: Shape, picture: &RgbImage, objects: &mut [Object], task: Keypoints, context: Context<'_>) -> Result<Vec<Sequence>> {
-    let mut people: Vec<_> = objects.iter_mut().map(|object| &mut object.detection).filter(|found| found.class_id == PERSON).collect();
+pub async fn run(
+    engine: &Engine,
+    most: Shape,
+    picture: &RgbImage,
+    objects: &mut [Object],
+    task: Keypoints,
+    context: Context<'_>,
+) -> Result<Vec<Sequence>> {
+    let mut people: Vec<_> = objects
+        .iter_mut()
+        .map(|object| &mut object.detection)
+        .filter(|found| found.class_id == PERSON)
+        .collect();
     let (batch, mut sequences) = (even_share(people.len(), most.batch), vec![]);
     for people in people.chunks_mut(batch) {
-        let regions: Vec<_> = people.iter().map(|person| crop(person.bounds, picture.dimensions().into(), task.margin)).collect();
+        let regions: Vec<_> = people
+            .iter()
+            .map(|person| crop(person.bounds, picture.dimensions().into(), task.margin))
+            .collect();
         let crops: Vec<_> = regions.iter().map(|&region| letterbox(picture, region, most.size)).collect();
         let prompt = |index: usize| {
-            let bounds = [0, 1, 2, 3].map(|i| f64::from(people[index].bounds[i]) - f64::from(regions[index].corner[i % 2]));
+            let bounds = [0, 1, 2, 3]
+                .map(|i| f64::from(people[index].bounds[i]) - f64::from(regions[index].corner[i % 2]));
             task.recipe.for_object(context.vocabulary.corners(bounds, crops[index].1), PERSON, 0)
         };
         let prompts: Vec<_> = (0..batch).map(|index| prompt(index.min(people.len() - 1))).collect();
@@ -28,11 +43,14 @@ pub async fn run(engine: &Engine, most: Shape, picture: &RgbImage, objects: &mut
         session.encode().await?;
         // A point that the model calls invisible still gets its best guess at a place.
         let sampler = Sampler { banned: INVISIBLE, ..context.sampler(task.recipe) };
-        let poses = session.generate(Request { prompts: &prompts, new_tokens: 2 * task.points, sampler, ending: None }).await?;
+        let poses = session
+            .generate(Request { prompts: &prompts, new_tokens: 2 * task.points, sampler, ending: None })
+            .await?;
 
         for (index, person) in people.iter_mut().enumerate() {
             person.keypoints = points(finite(&poses[index])?, regions[index], crops[index].1, context);
-            person.keypoints_score = Some(person.keypoints.iter().map(|point| point.score).sum::<f32>() / task.points as f32);
+            person.keypoints_score =
+                Some(person.keypoints.iter().map(|point| point.score).sum::<f32>() / task.points as f32);
             sequences.push(sequence(Task::Keypoints, &prompts[index], &poses[index]));
         }
     }
@@ -43,7 +61,9 @@ pub async fn run(engine: &Engine, most: Shape, picture: &RgbImage, objects: &mut
 pub fn crop(bounds: [f32; 4], size: [u32; 2], margin: Option<f64>) -> Region {
     let Some(margin) = margin else { return Region { corner: [0, 0], size } };
     let [(x, width), (y, height)] = [0, 1].map(|axis| {
-        let pixel = |value: f32| (f64::from(value) / f64::from(size[axis])).clamp(0.0, 1.0) * f64::from(size[axis] - 1);
+        let pixel = |value: f32| {
+            (f64::from(value) / f64::from(size[axis])).clamp(0.0, 1.0) * f64::from(size[axis] - 1)
+        };
         let (first, end) = (pixel(bounds[axis]).floor() as u32, pixel(bounds[axis + 2]).ceil() as u32 + 1);
         let growth = (margin * f64::from(end - first)) as u32;
         let first = first.saturating_sub(growth);
@@ -58,7 +78,8 @@ pub fn points(records: &[Record], region: Region, frame: Frame, context: Context
     let point = |(index, [y, x]): (usize, &[Record; 2])| {
         let place = context.vocabulary.point([y.reported, x.reported], frame);
         let score = (y.probability + x.probability) / 2.0;
-        let [x, y] = [0, 1].map(|axis| rounded(f64::from(region.corner[axis]) + place[axis].min(region.size[axis].into())));
+        let [x, y] = [0, 1]
+            .map(|axis| rounded(f64::from(region.corner[axis]) + place[axis].min(region.size[axis].into())));
         Keypoint { name: names.get(index).cloned().unwrap_or_else(|| (index + 1).to_string()), x, y, score }
     };
     records.as_chunks().0.iter().enumerate().map(point).collect()

@@ -47,7 +47,15 @@ impl Vocabulary {
         let seed = [seed as u32, (seed >> 32) as u32];
         // Any colder is greedy in all but ties, and would overflow.
         let temperature = if temperature < 1e-6 { 0.0 } else { temperature };
-        Sampler { temperature, top_p, top_k, seed, class_start: FIRST_CLASS, class_end: self.first_coordinate, banned: NO_TOKEN }
+        Sampler {
+            temperature,
+            top_p,
+            top_k,
+            seed,
+            class_start: FIRST_CLASS,
+            class_end: self.first_coordinate,
+            banned: NO_TOKEN,
+        }
     }
 }
 
@@ -63,11 +71,19 @@ impl Recipe {
 }
 
 pub fn finite(records: &[Record]) -> Result<&[Record]> {
-    if records.iter().any(|record| record.probability == NON_FINITE) { Err(Error::NonFinite) } else { Ok(records) }
+    if records.iter().any(|record| record.probability == NON_FINITE) {
+        Err(Error::NonFinite)
+    } else {
+        Ok(records)
+    }
 }
 
 /// Decodes any number of prompts about one picture, at most `together` at a time.
-pub async fn generate_all(session: &mut Session, request: Request<'_>, together: usize) -> Result<Vec<Vec<Record>>> {
+pub async fn generate_all(
+    session: &mut Session,
+    request: Request<'_>,
+    together: usize,
+) -> Result<Vec<Vec<Record>>> {
     let mut sequences = vec![];
     for prompts in request.prompts.chunks(even_share(request.prompts.len(), together)) {
         sequences.extend(session.generate(Request { prompts, ..request }).await?);

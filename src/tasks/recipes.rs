@@ -26,7 +26,11 @@ impl Sampling {
 
     pub(crate) fn validate(self) -> Result<()> {
         let Self { temperature, top_p, .. } = self;
-        ensure!((0.0..=1e6).contains(&temperature), Options, "temperature is {temperature}; it must be from 0 to 1000000");
+        ensure!(
+            (0.0..=1e6).contains(&temperature),
+            Options,
+            "temperature is {temperature}; it must be from 0 to 1000000"
+        );
         ensure!((0.0..=1.0).contains(&top_p), Options, "top-p is {top_p}; it must be from 0 to 1");
         Ok(())
     }
@@ -154,16 +158,32 @@ impl Recipes {
 
     pub fn validate(&self, model: &Pix2Seq) -> Result<()> {
         let Vocabulary { first_coordinate, bins, .. } = self.vocabulary;
-        let fits = first_coordinate > FIRST_CLASS + 1 && bins >= 2 && first_coordinate.saturating_add(bins) as usize <= model.vocabulary;
-        ensure!(fits, Model, "coord_vocab_shift {first_coordinate} and {bins} quantization_bins do not fit the vocabulary");
+        let fits = first_coordinate > FIRST_CLASS + 1
+            && bins >= 2
+            && first_coordinate.saturating_add(bins) as usize <= model.vocabulary;
+        ensure!(
+            fits,
+            Model,
+            "coord_vocab_shift {first_coordinate} and {bins} quantization_bins do not fit the vocabulary"
+        );
         for (task, recipe, prompt, output) in self.each() {
-            ensure!((recipe.prompt as usize) < model.vocabulary, Model, "{task:?}'s vocab_id is outside the vocabulary");
+            ensure!(
+                (recipe.prompt as usize) < model.vocabulary,
+                Model,
+                "{task:?}'s vocab_id is outside the vocabulary"
+            );
             let fits = output > 0 && output.saturating_add(prompt) <= model.max_length;
             ensure!(fits, Model, "{task:?}'s {output} tokens are none, or more than max_seq_len allows");
             recipe.sampling.validate().map_err(|error| Error::Model(format!("{task:?}'s {error}")))?;
         }
-        let votes = |task: Segment| (1..=MAX_SAMPLES).contains(&task.samples) && (0.0..=1.0).contains(&task.threshold);
-        ensure!(self.segment.is_none_or(votes), Model, "ensemble_num_samples or ensemble_threshold is out of range");
+        let votes = |task: Segment| {
+            (1..=MAX_SAMPLES).contains(&task.samples) && (0.0..=1.0).contains(&task.threshold)
+        };
+        ensure!(
+            self.segment.is_none_or(votes),
+            Model,
+            "ensemble_num_samples or ensemble_threshold is out of range"
+        );
         let margin = self.keypoints.and_then(|task| task.margin);
         ensure!(margin.is_none_or(|margin| margin >= 0.0), Model, "crop_to_bbox_pad_scale is negative");
         Ok(())
@@ -177,9 +197,17 @@ impl Recipes {
         ensure!(allowed, Options, "max-objects must be from 1 to {objects} for this model");
         let allowed = options.samples.is_none_or(|count| (1..=MAX_SAMPLES).contains(&count));
         ensure!(allowed, Options, "samples must be from 1 to {MAX_SAMPLES}");
-        ensure!(options.samples.is_none() || options.wants(Task::Segment), Options, "samples only applies to the segment task");
+        ensure!(
+            options.samples.is_none() || options.wants(Task::Segment),
+            Options,
+            "samples only applies to the segment task"
+        );
         let prompts_with_boxes = options.wants(Task::Segment) || options.wants(Task::Keypoints);
-        ensure!(options.boxes.is_empty() || prompts_with_boxes, Options, "boxes only apply to the segment and keypoints tasks");
+        ensure!(
+            options.boxes.is_empty() || prompts_with_boxes,
+            Options,
+            "boxes only apply to the segment and keypoints tasks"
+        );
         for &(bounds @ [x0, y0, x1, y1], _) in &options.boxes {
             let proper = x0 < x1 && y0 < y1 && bounds.iter().all(|value| value.is_finite());
             ensure!(proper, Options, "the box {bounds:?} needs x0 < x1 and y0 < y1");

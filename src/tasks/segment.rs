@@ -9,23 +9,36 @@ use crate::picture::Frame;
 use crate::{Mask, Result, Sequence, Task};
 
 /// Gives each object its mask. The session holds the one picture, already encoded.
-pub async fn run(session: &mut Session, objects: &mut [Object], task: Segment, frame: Frame, context: Context<'_>) -> Result<Vec<Sequence>> {
+pub async fn run(
+    session: &mut Session,
+    objects: &mut [Object],
+    task: Segment,
+    frame: Frame,
+    context: Context<'_>,
+) -> Result<Vec<Sequence>> {
     let sampler = context.sampler(task.recipe);
     // Greedy samples would all be the same.
-    let samples = if sampler.temperature == 0.0 { 1 } else { context.options.samples.unwrap_or(task.samples) };
+    let samples =
+        if sampler.temperature == 0.0 { 1 } else { context.options.samples.unwrap_or(task.samples) };
     let prompts = prompts(objects, task, samples);
     let request = Request { prompts: &prompts, new_tokens: 2 * task.points, sampler, ending: Some(&end) };
     let sequences = generate_all(session, request, context.sequences).await?;
 
     for (object, samples) in objects.iter_mut().zip(sequences.chunks(samples)) {
-        let outlines: Vec<_> = samples.iter().map(|records| polygons(&tokens(records), context.vocabulary, frame)).collect();
+        let outlines: Vec<_> =
+            samples.iter().map(|records| polygons(&tokens(records), context.vocabulary, frame)).collect();
         object.detection.mask = Some(vote(&outlines, task.threshold, frame.original));
     }
-    Ok(prompts.iter().zip(&sequences).map(|(prompt, records)| sequence(Task::Segment, prompt, records)).collect())
+    Ok(prompts
+        .iter()
+        .zip(&sequences)
+        .map(|(prompt, records)| sequence(Task::Segment, prompt, records))
+        .collect())
 }
 
 fn prompts(objects: &[Object], task: Segment, samples: usize) -> Vec<Prompt> {
-    let prompt = |object: &Object, sample| task.recipe.for_object(object.corners, object.detection.class_id, sample);
+    let prompt =
+        |object: &Object, sample| task.recipe.for_object(object.corners, object.detection.class_id, sample);
     objects.iter().flat_map(|object| (0..samples as u32).map(move |sample| prompt(object, sample))).collect()
 }
 
@@ -38,14 +51,17 @@ fn end(records: &[Record]) -> Option<usize> {
 pub fn polygons(tokens: &[u32], vocabulary: Vocabulary, frame: Frame) -> Vec<Vec<f64>> {
     let pairs: Vec<_> = tokens.as_chunks().0.iter().take_while(|pair| !pair.contains(&PADDING)).collect();
     let outlines = pairs.split(|pair| pair.contains(&SEPARATOR)).filter(|outline| outline.len() >= 3);
-    outlines.map(|outline| outline.iter().flat_map(|&&pair| vocabulary.point(pair, frame)).collect()).collect()
+    outlines
+        .map(|outline| outline.iter().flat_map(|&&pair| vocabulary.point(pair, frame)).collect())
+        .collect()
 }
 
 /// The pixels that at least `threshold` of the samples cover. It works on runs, so a large picture costs little.
 pub fn vote(samples: &[Vec<Vec<f64>>], threshold: f64, [width, height]: [u32; 2]) -> Mask {
     let mut changes = BTreeMap::<u32, i32>::new();
     for polygons in samples {
-        let filled = hotcoco::mask::fr_polys(polygons, height, width).expect("pictures are within the RLE's size limit");
+        let filled = hotcoco::mask::fr_polys(polygons, height, width)
+            .expect("pictures are within the RLE's size limit");
         let mut position = 0;
         for (run, change) in filled.counts.iter().zip([1, -1].into_iter().cycle()) {
             position += run;

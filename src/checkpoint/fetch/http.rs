@@ -75,7 +75,8 @@ impl Client {
 
     /// Pauses before another attempt, or gives the error if there should be none.
     fn recover(&self, url: &str, failure: Failure, failures: u32) -> Result<()> {
-        let hopeless = failures >= ATTEMPTS || !self.answered && (failures >= 3 || self.started.elapsed() >= FIRST_CONTACT);
+        let hopeless = failures >= ATTEMPTS
+            || !self.answered && (failures >= 3 || self.started.elapsed() >= FIRST_CONTACT);
         let cause = match failure {
             Failure::Passing(_) if !hopeless => {
                 std::thread::sleep(Duration::from_millis(50 << failures));
@@ -86,7 +87,8 @@ impl Client {
         };
         // A mirror's address may carry a password.
         let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-        let credentials = rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
+        let credentials =
+            rest.split('/').next().and_then(|authority| authority.rfind('@')).map_or(0, |at| at + 1);
         Err(Error::Download(format!("{scheme}://{}: {cause}", &rest[credentials..])))
     }
 
@@ -94,7 +96,9 @@ impl Client {
     pub fn save(&mut self, url: &str, path: &Path) -> Result<Vec<u8>> {
         let mut failures = 0;
         loop {
-            let read = |mut response: Response<Body>| Ok(response.body_mut().with_config().limit(MAX_SMALL_FILE).read_to_vec()?);
+            let read = |mut response: Response<Body>| {
+                Ok(response.body_mut().with_config().limit(MAX_SMALL_FILE).read_to_vec()?)
+            };
             match self.get(url, None).and_then(read) {
                 Ok(bytes) => return std::fs::write(path, &bytes).map(|()| bytes).map_err(Error::io(path)),
                 Err(failure) => {
@@ -106,14 +110,23 @@ impl Client {
     }
 
     /// Copies ascending `ranges` of a remote file to the same offsets in `path`, reporting each run of bytes.
-    pub fn save_ranges(&mut self, url: &str, path: &Path, ranges: &[Range<u64>], gained: &mut dyn FnMut(u64)) -> Result<()> {
-        let mut file = File::options().create(true).truncate(false).write(true).open(path).map_err(Error::io(path))?;
+    pub fn save_ranges(
+        &mut self,
+        url: &str,
+        path: &Path,
+        ranges: &[Range<u64>],
+        gained: &mut dyn FnMut(u64),
+    ) -> Result<()> {
+        let mut file =
+            File::options().create(true).truncate(false).write(true).open(path).map_err(Error::io(path))?;
         let (mut stream, mut buffer, mut failures) = (None, vec![0; 1 << 20], 0);
         for mut wanted in ranges.iter().cloned() {
             while !wanted.is_empty() {
                 match self.read(url, &mut stream, &wanted, &mut buffer) {
                     Ok(count) => {
-                        let written = file.seek(SeekFrom::Start(wanted.start)).and_then(|_| file.write_all(&buffer[..count]));
+                        let written = file
+                            .seek(SeekFrom::Start(wanted.start))
+                            .and_then(|_| file.write_all(&buffer[..count]));
                         written.map_err(Error::io(path))?;
                         wanted.start += count as u64;
                         failures = 0;
@@ -130,13 +143,20 @@ impl Client {
     }
 
     /// Reads the first bytes of `wanted`, from the open stream if that reaches them.
-    fn read(&mut self, url: &str, open: &mut Option<Stream>, wanted: &Range<u64>, buffer: &mut [u8]) -> Result<usize, Failure> {
+    fn read(
+        &mut self,
+        url: &str,
+        open: &mut Option<Stream>,
+        wanted: &Range<u64>,
+        buffer: &mut [u8],
+    ) -> Result<usize, Failure> {
         let mut stream = match open.take().filter(|stream| stream.rest.contains(&wanted.start)) {
             Some(stream) => stream,
             None => self.open(url, wanted)?,
         };
         let broken = |error: io::Error| Failure::Passing(error.to_string());
-        io::copy(&mut stream.body.by_ref().take(wanted.start - stream.rest.start), &mut io::sink()).map_err(broken)?;
+        io::copy(&mut stream.body.by_ref().take(wanted.start - stream.rest.start), &mut io::sink())
+            .map_err(broken)?;
         let count = stream.body.by_ref().take(wanted.end - wanted.start).read(buffer).map_err(broken)?;
         if count == 0 {
             return Err(Failure::Passing("the file ends early".into()));

@@ -17,7 +17,12 @@ const CONFIGS: [&str; 2] = ["config.json", "preprocessor_config.json"];
 const WEIGHTS: &str = "model.safetensors";
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
-pub fn fetch(model: &Published, base: &str, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<ModelFile> {
+pub fn fetch(
+    model: &Published,
+    base: &str,
+    staging: &Path,
+    progress: &mut dyn FnMut(Progress),
+) -> Result<ModelFile> {
     let folder = match snapshot(&model.location) {
         Some(snapshot) => snapshot,
         None => {
@@ -27,7 +32,11 @@ pub fn fetch(model: &Published, base: &str, staging: &Path, progress: &mut dyn F
     };
     let mut file = ModelFile::open_folder(&folder, None)?;
     let preset = model.manifest();
-    ensure!(file.manifest.architecture == preset.architecture, Download, "the hub's files describe another model");
+    ensure!(
+        file.manifest.architecture == preset.architecture,
+        Download,
+        "the hub's files describe another model"
+    );
     file.manifest = preset;
     Ok(file)
 }
@@ -37,7 +46,8 @@ fn is_set(name: &str) -> bool {
 }
 
 fn home() -> Option<PathBuf> {
-    let cache = || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".cache")));
+    let cache =
+        || variable("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(dirs::home_dir()?.join(".cache")));
     variable("HF_HOME").map(PathBuf::from).or_else(|| Some(cache()?.join("huggingface")))
 }
 
@@ -50,14 +60,20 @@ fn snapshot(repository: &str) -> Option<PathBuf> {
 }
 
 fn token() -> Option<String> {
-    let saved = || fs::read_to_string(variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(home()?.join("token")))?).ok();
+    let saved = || {
+        fs::read_to_string(
+            variable("HF_TOKEN_PATH").map(PathBuf::from).or_else(|| Some(home()?.join("token")))?,
+        )
+        .ok()
+    };
     let token = variable("HF_TOKEN").or_else(saved).map(|token| token.trim().to_owned());
     token.filter(|token| !token.is_empty() && !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
 }
 
 fn download(url: &str, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<()> {
     ensure!(!is_set("HF_HUB_OFFLINE"), Download, "HF_HUB_OFFLINE is set");
-    let patience = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(10);
+    let patience =
+        variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(10);
     let mut client = Client::new(Duration::from_secs(patience.into()), token());
     for name in CONFIGS {
         client.save(&format!("{url}/{name}"), &staging.join(name))?;
@@ -71,7 +87,8 @@ fn download(url: &str, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Re
     let header_bytes = map(&path)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
     let data = 8 + header_bytes.filter(|&bytes| bytes <= MAX_HEADER_BYTES).ok_or_else(not_safetensors)?;
     client.save_ranges(&url, &path, from_ref(&(8..data)), &mut drop)?;
-    let header: safetensors::tensor::Metadata = serde_json::from_slice(&map(&path)?[8..]).map_err(|_| not_safetensors())?;
+    let header: safetensors::tensor::Metadata =
+        serde_json::from_slice(&map(&path)?[8..]).map_err(|_| not_safetensors())?;
 
     let (mut done, total) = (0, header.data_len() as u64);
     client.save_ranges(&url, &path, from_ref(&(data..data.saturating_add(total))), &mut |bytes| {

@@ -30,7 +30,9 @@ pub fn read(folder: &Path, config: &Value) -> Result<(Manifest, Tensors)> {
 
 fn architecture(json: &Value) -> Result<(Detr, Labels)> {
     let (config, defaults) = (Fields::new("", json), detr_resnet_50());
-    for (name, supported) in [("model_type", "detr"), ("activation_function", "relu"), ("position_embedding_type", "sine")] {
+    for (name, supported) in
+        [("model_type", "detr"), ("activation_function", "relu"), ("position_embedding_type", "sine")]
+    {
         config.only(name, supported.to_owned())?;
     }
     let backbone = config.section("backbone_config");
@@ -62,7 +64,14 @@ fn architecture(json: &Value) -> Result<(Detr, Labels)> {
     let classes = if names.is_empty() { config.or("num_labels", 2)? } else { names.len() };
     names.retain(|_, name| name != "N/A");
     let (encoder, decoder) = (stack("encoder", defaults.encoder)?, stack("decoder", defaults.decoder)?);
-    let model = Detr { resnet, encoder, decoder, queries: config.or("num_queries", defaults.queries)?, classes, ..defaults };
+    let model = Detr {
+        resnet,
+        encoder,
+        decoder,
+        queries: config.or("num_queries", defaults.queries)?,
+        classes,
+        ..defaults
+    };
     Ok((model, Labels::from_json(names.into())?))
 }
 
@@ -77,7 +86,8 @@ fn preprocessing(json: &Value, model: &mut Detr) -> Result<()> {
     };
     (model.shortest_edge, model.longest_edge) = match &json["size"] {
         Value::Object(_) => {
-            let edge = |name| config.section("size").optional(name)?.ok_or_else(|| config.unsupported("size"));
+            let edge =
+                |name| config.section("size").optional(name)?.ok_or_else(|| config.unsupported("size"));
             (edge("shortest_edge")?, edge("longest_edge")?)
         }
         _ => (config.or("size", model.shortest_edge)?, config.or("max_size", model.longest_edge)?),
@@ -108,7 +118,9 @@ fn tensors(path: &Path) -> Result<Tensors> {
 fn canonical_name(key: &str) -> String {
     let backbone = key.strip_prefix(BACKBONE).or(key.strip_prefix("model.backbone.model"));
     let Some(rest) = backbone.and_then(|rest| rest.strip_prefix('.')) else { return key.to_owned() };
-    let next = |index: &str| index.parse::<u8>().map_or(index.to_owned(), |index| (u32::from(index) + 1).to_string());
+    let next = |index: &str| {
+        index.parse::<u8>().map_or(index.to_owned(), |index| (u32::from(index) + 1).to_string())
+    };
     let layer = |kind: &str| if kind == "convolution" { "conv" } else { "bn" };
     let rest = match rest.split('.').collect::<Vec<_>>()[..] {
         ["embedder", "embedder", kind, leaf] => format!("{}1.{leaf}", layer(kind)),

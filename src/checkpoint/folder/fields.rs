@@ -24,7 +24,10 @@ impl<'a> Fields<'a> {
     pub fn optional<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
         let value = &self.json[name];
         // Python writes 1.0 where it means 1.
-        let whole = value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0).map(|number| Value::from(number as i64));
+        let whole = value
+            .as_f64()
+            .filter(|number| value.is_f64() && number.fract() == 0.0)
+            .map(|number| Value::from(number as i64));
         serde::Deserialize::deserialize(whole.as_ref().unwrap_or(value)).map_err(|_| self.unsupported(name))
     }
 

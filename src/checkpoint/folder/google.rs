@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fields::Fields;
+use crate::Result;
 use crate::checkpoint::{Labels, Manifest};
 use crate::error::ensure;
 use crate::graph::config::{Architecture, Backbone, Pix2Seq, Positions, Projection, ResNet, Stack};
 use crate::tasks::{Caption, Detect, Keypoints, Recipe, Recipes, Sampling, Segment, Vocabulary};
-use crate::Result;
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -28,7 +28,9 @@ pub fn manifest(json: &Value) -> Result<Manifest> {
     let tasks = recipes(&config.section("model"), &tasks, &model)?;
 
     let dataset = if json["dataset"].is_object() { &json["dataset"] } else { &json["datasets"][0] };
-    let is_coco = ["name", "tfds_name"].iter().any(|key| dataset[key].as_str().is_some_and(|name| name.starts_with("coco")));
+    let is_coco = ["name", "tfds_name"]
+        .iter()
+        .any(|key| dataset[key].as_str().is_some_and(|name| name.starts_with("coco")));
     let is_shifted = dataset["label_shift"].as_f64().is_some_and(|shift| shift != 0.0);
     let labels = if is_coco && !is_shifted { Labels::coco() } else { Labels::default() };
     Ok(Manifest { name: None, architecture: Architecture::Pix2seq(model), tasks: Some(tasks), labels })
@@ -41,7 +43,12 @@ fn architecture(model: &Fields) -> Result<Pix2Seq> {
         let width: usize = model.required(&format!("dim_att{suffix}"))?;
         // Google's code keeps only the whole ratio of the MLP's width to the model's.
         let hidden = model.required::<usize>(&format!("dim_mlp{suffix}"))? / width.max(1) * width;
-        Ok(Stack { layers: model.required(layers)?, width, hidden, heads: model.required(&format!("num_heads{suffix}"))? })
+        Ok(Stack {
+            layers: model.required(layers)?,
+            width,
+            hidden,
+            heads: model.required(&format!("num_heads{suffix}"))?,
+        })
     };
     Ok(Pix2Seq {
         image_size: match model.required("image_size")? {
@@ -70,7 +77,8 @@ fn backbone(model: &Fields) -> Result<Backbone> {
         _ => return Err(model.unsupported("resnet_variant")),
     };
     model.only("resnet_sk_ratio", 0.0)?;
-    let mut resnet = ResNet::of_depth(model.or("resnet_depth", 50)?).ok_or_else(|| model.unsupported("resnet_depth"))?;
+    let mut resnet =
+        ResNet::of_depth(model.or("resnet_depth", 50)?).ok_or_else(|| model.unsupported("resnet_depth"))?;
     resnet.groups.truncate(groups);
     let width = resnet.width as f64 * model.or("resnet_width_multiplier", 1.0)?;
     if width.fract() != 0.0 || width < 1.0 {
@@ -81,8 +89,15 @@ fn backbone(model: &Fields) -> Result<Backbone> {
 
 /// Whatever a task leaves out is as in the published models.
 fn recipes(section: &Fields, tasks: &[Fields], model: &Pix2Seq) -> Result<Recipes> {
-    let bins = tasks.iter().filter_map(|task| task.optional::<u32>("quantization_bins").transpose()).collect::<Result<Vec<_>>>()?;
-    ensure!(bins.windows(2).all(|pair| pair[0] == pair[1]), Model, "tasks with different quantization_bins are not supported");
+    let bins = tasks
+        .iter()
+        .filter_map(|task| task.optional::<u32>("quantization_bins").transpose())
+        .collect::<Result<Vec<_>>>()?;
+    ensure!(
+        bins.windows(2).all(|pair| pair[0] == pair[1]),
+        Model,
+        "tasks with different quantization_bins are not supported"
+    );
     let vocabulary = Vocabulary {
         first_coordinate: section.or("coord_vocab_shift", Vocabulary::PUBLISHED.first_coordinate)?,
         bins: bins.first().copied().unwrap_or(Vocabulary::PUBLISHED.bins),
@@ -97,7 +112,9 @@ fn recipes(section: &Fields, tasks: &[Fields], model: &Pix2Seq) -> Result<Recipe
             "object_detection" => {
                 recipes.detect = Some(Detect {
                     recipe: recipe(task, Detect::PUBLISHED.recipe)?,
-                    objects: task.or("max_instances_per_image_test", Detect::PUBLISHED.objects)?.min(room(1) / 5),
+                    objects: task
+                        .or("max_instances_per_image_test", Detect::PUBLISHED.objects)?
+                        .min(room(1) / 5),
                     ends: task.or("noise_bbox_weight", 1.0)? == 0.0,
                 });
             }

@@ -44,7 +44,9 @@ impl Lowering<'_> {
             self.choose(site, self.target.capabilities.steps(shape))
         });
         match choice {
-            Some((_, Variant::FusedStep(plan))) => self.fuse(Parts { slot: embed.out.id, parts: 1 }, blocks, plan),
+            Some((_, Variant::FusedStep(plan))) => {
+                self.fuse(Parts { slot: embed.out.id, parts: 1 }, blocks, plan)
+            }
             _ => blocks.iter().for_each(|op| self.op(op, op)),
         }
         self.plan.body.push(Launch { choice, ..self.sample(sample, embed) });
@@ -88,7 +90,10 @@ impl Lowering<'_> {
             return self.finish_block(launch, block, op.heads);
         }
         let shares = self.temporary(op.out.rows(), splits, width + 8 * op.heads);
-        let launch = launch.reads("vectors", vectors(&[&block.norm.norm.gain, &block.norm.norm.shift, &block.inner.linear.bias]));
+        let launch = launch.reads(
+            "vectors",
+            vectors(&[&block.norm.norm.gain, &block.norm.norm.shift, &block.inner.linear.bias]),
+        );
         self.plan.body.push(launch.writes("out", shares.binding()));
         let defines = json!({ "source": "shares", "splits": splits, "head_width": width / op.heads });
         self.closing_matvec(stream, block.outer, defines, ("shares", shares.binding()))
@@ -97,19 +102,26 @@ impl Lowering<'_> {
     fn attend_block(&self, stream: Parts, block: Block, heads: usize, splits: usize) -> Launch {
         let (x, inner) = (block.norm.x, block.inner);
         let launch = self.token_launch("attend_block", x.rows() * splits * heads, x.channels);
-        self.opening(launch, stream, block, inner.out.channels / heads / 8).define(json!({ "splits": splits }))
+        self.opening(launch, stream, block, inner.out.channels / heads / 8)
+            .define(json!({ "splits": splits }))
     }
 
     fn mlp(&mut self, stream: Parts, block: Block, most_slices: Option<usize>) -> Parts {
         let (x, hidden) = (block.norm.x, octets(block.inner.out.channels));
-        let slices = most_slices.and_then(|most| (1..=most).rev().find(|slices| hidden.is_multiple_of(*slices)));
+        let slices =
+            most_slices.and_then(|most| (1..=most).rev().find(|slices| hidden.is_multiple_of(*slices)));
         let Some(slices) = slices.filter(|slices| hidden / slices <= 32) else {
             let between = self.temporary(x.rows(), 1, 8 * hidden);
             self.normed_matvec(stream, block.norm, block.inner, between);
             let input = ("hidden", (Source::Slot(between.slot), Element::Float));
             return self.closing_matvec(stream, block.outer, json!({ "source": "hidden" }), input);
         };
-        let launch = self.opening(self.token_launch("mlp", x.rows() * slices, x.channels), stream, block, hidden / slices);
+        let launch = self.opening(
+            self.token_launch("mlp", x.rows() * slices, x.channels),
+            stream,
+            block,
+            hidden / slices,
+        );
         let launch = launch.define(json!({ "slices": slices, "activation": block.inner.activation }));
         self.finish_block(launch, block, slices)
     }
@@ -121,7 +133,11 @@ impl Lowering<'_> {
         with_stream(launch, stream, block.norm)
             .define(json!({ "inner": inner, "activations": 8 * octets(x.channels).max(columns) }))
             .reads("inner", self.matrix(weight, 1))
-            .work(format!("{}x{}x{}", x.rows(), x.channels, weight.columns), 2 * x.values() * weight.columns, self.weight_bytes(weight))
+            .work(
+                format!("{}x{}x{}", x.rows(), x.channels, weight.columns),
+                2 * x.values() * weight.columns,
+                self.weight_bytes(weight),
+            )
     }
 
     /// The second half: each of `parts` workgroups projects its share of the outer weight's rows.
@@ -133,19 +149,31 @@ impl Lowering<'_> {
             .reads("outer", self.matrix(weight, 1))
             .reads("vectors", vectors(&[&norm.norm.gain, &norm.norm.shift, &inner.linear.bias, &outer.linear.bias]))
             .writes("out", out.binding());
-        self.plan.body.push(add_work(launch, 2 * outer.out.values() * weight.rows, self.weight_bytes(weight)));
+        self.plan.body.push(add_work(
+            launch,
+            2 * outer.out.values() * weight.rows,
+            self.weight_bytes(weight),
+        ));
         out
     }
 
     fn normed_matvec(&mut self, stream: Parts, norm: &LayerNorm, op: &Matmul, out: Parts) {
         let launch = with_stream(self.matvec(op, out), stream, norm)
-            .define(json!({ "source": "stream", "residual_parts": 0, "activations": 8 * octets(op.x.channels) }))
+            .define(
+                json!({ "source": "stream", "residual_parts": 0, "activations": 8 * octets(op.x.channels) }),
+            )
             .reads("vectors", vectors(&[&norm.norm.gain, &norm.norm.shift, &op.linear.bias]));
         self.plan.body.push(launch);
     }
 
     /// Ends a block that is split in two, and leaves the stream in one part.
-    fn closing_matvec(&mut self, stream: Parts, op: &Matmul, source: Value, input: (&'static str, (Source, Element))) -> Parts {
+    fn closing_matvec(
+        &mut self,
+        stream: Parts,
+        op: &Matmul,
+        source: Value,
+        input: (&'static str, (Source, Element)),
+    ) -> Parts {
         let out = self.temporary(op.out.rows(), 1, op.out.channels);
         let launch = self
             .matvec(op, out)
@@ -167,12 +195,17 @@ impl Lowering<'_> {
             .define(json!({ "weight": projection, "columns": columns, "activation": op.activation }))
             .reads("weight", self.matrix(weight, 1))
             .writes("out", out.binding())
-            .work(format!("{}x{}x{}", op.out.rows(), weight.rows, weight.columns), 2 * op.out.values() * weight.rows, self.weight_bytes(weight))
+            .work(
+                format!("{}x{}x{}", op.out.rows(), weight.rows, weight.columns),
+                2 * op.out.values() * weight.rows,
+                self.weight_bytes(weight),
+            )
     }
 
     /// The description that `shaders/common/project.wgsl` takes.
     fn projection(&self, name: &str, rows: usize, columns: usize) -> Value {
-        let early = rows.div_ceil(TOKEN_THREADS / columns).min(EARLY_BYTES / if self.target.half { 16 } else { 32 });
+        let early =
+            rows.div_ceil(TOKEN_THREADS / columns).min(EARLY_BYTES / if self.target.half { 16 } else { 32 });
         json!({ "name": name, "rows": rows, "columns": columns, "early": early })
     }
 
@@ -183,7 +216,9 @@ impl Lowering<'_> {
 }
 
 fn with_stream(launch: Launch, stream: Parts, norm: &LayerNorm) -> Launch {
-    launch.define(json!({ "parts": stream.parts, "epsilon": norm.norm.epsilon })).reads("stream", stream.binding())
+    launch
+        .define(json!({ "parts": stream.parts, "epsilon": norm.norm.epsilon }))
+        .reads("stream", stream.binding())
 }
 
 fn add_work(launch: Launch, flops: usize, bytes: usize) -> Launch {

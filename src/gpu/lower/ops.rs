@@ -6,7 +6,9 @@ use super::{Lowering, slot_as, vectors};
 use crate::gpu::launch::{Element, Launch};
 use crate::gpu::layout::octets;
 use crate::gpu::variants::Variant;
-use crate::graph::{Attention, CachedAttention, Columns, Embed, Kind, LayerNorm, Matmul, Op, Sample, Tensor, Window};
+use crate::graph::{
+    Attention, CachedAttention, Columns, Embed, Kind, LayerNorm, Matmul, Op, Sample, Tensor, Window,
+};
 
 /// Threads in the kernels where a whole workgroup serves one token.
 pub const TOKEN_THREADS: usize = 256;
@@ -36,15 +38,18 @@ impl Lowering<'_> {
         let (x, weight, rows, columns) = (op.x, &op.linear.weight, op.out.rows(), op.out.channels);
         let shape = op.window.map_or(String::new(), |w| format!(" window {}/{}", w.size, w.stride));
         let site = format!("matmul {typical_rows}x{}x{columns}{shape}", weight.rows);
-        let choice = self.choose(site, self.target.capabilities.tiles(typical_rows, columns, self.target.half));
+        let choice =
+            self.choose(site, self.target.capabilities.tiles(typical_rows, columns, self.target.half));
 
         let groups = |height: usize, width: usize| rows.div_ceil(height) * columns.div_ceil(width);
         let mut launch = match (choice.1, self.target.capabilities.cooperative) {
             (Variant::Tile(tile), _) => {
-                Launch::new("matmul", tile.threads(), groups(tile.rows, tile.columns)).define(json!({ "tile": tile }))
+                Launch::new("matmul", tile.threads(), groups(tile.rows, tile.columns))
+                    .define(json!({ "tile": tile }))
             }
             (Variant::CooperativeTile(tile), Some(cooperative)) => {
-                let fragments = [tile.rows / tile.warps[0], tile.columns / tile.warps[1]].map(|n| n / cooperative.size);
+                let fragments =
+                    [tile.rows / tile.warps[0], tile.columns / tile.warps[1]].map(|n| n / cooperative.size);
                 Launch::new("matmul_cooperative", tile.threads(cooperative), groups(tile.rows, tile.columns))
                     .define(json!({ "tile": tile, "cooperative": cooperative.size, "fragments": fragments }))
             }
@@ -98,7 +103,8 @@ impl Lowering<'_> {
     }
 
     fn add_rows(&self, x: Tensor, table: Tensor, out: Tensor) -> Launch {
-        let [count, length, item] = [out.rows(), table.rows(), x.tokens()].map(|rows| rows * octets(x.channels));
+        let [count, length, item] =
+            [out.rows(), table.rows(), x.tokens()].map(|rows| rows * octets(x.channels));
         Launch::new("add_rows", 256, count.div_ceil(256))
             .params(&[("count", count), ("length", length), ("item", item)])
             .reads("x", self.tensor(x))
@@ -110,7 +116,12 @@ impl Lowering<'_> {
     fn attention(&mut self, op: &Attention, typical: &Attention) -> Launch {
         const QUERIES: usize = 64;
         let (head_width, keys) = (op.out.channels / op.heads, typical.keys.tensor);
-        let site = format!("attention {}x{}x{}x{head_width}", keys.batch * op.heads, typical.queries(), keys.tokens());
+        let site = format!(
+            "attention {}x{}x{}x{head_width}",
+            keys.batch * op.heads,
+            typical.queries(),
+            keys.tokens()
+        );
         let choice = self.choose(site, self.target.capabilities.attentions(head_width, self.target.half));
 
         let groups = keys.batch * op.heads * op.queries().div_ceil(QUERIES);
@@ -123,7 +134,8 @@ impl Lowering<'_> {
                 )
             }
             // The tile's scores share the registers with the query and the result.
-            _ => Launch::new("attention", QUERIES, groups).define(json!({ "key_tile": if head_width <= 32 { 16 } else { 8 } })),
+            _ => Launch::new("attention", QUERIES, groups)
+                .define(json!({ "key_tile": if head_width <= 32 { 16 } else { 8 } })),
         };
         Launch { choice: Some(choice), ..self.over_keys(launch, op).loops(op.keys.tensor.tokens()) }
     }
@@ -141,7 +153,11 @@ impl Lowering<'_> {
             .params(&placement(["query_stride", "query_start"], op.query))
             .reads("query", self.tensor(op.query.tensor))
             .writes("out", self.tensor(out))
-            .work(format!("{}x{}x{}", out.rows(), keys.tokens(), out.channels), 4 * out.values() * keys.tokens(), bytes)
+            .work(
+                format!("{}x{}x{}", out.rows(), keys.tokens(), out.channels),
+                4 * out.values() * keys.tokens(),
+                bytes,
+            )
     }
 
     fn attend_cached(&self, op: &CachedAttention) -> Launch {
@@ -151,7 +167,11 @@ impl Lowering<'_> {
             .reads("query", self.tensor(op.qkv))
             .writes("out", self.tensor(out))
             // On average the caches are half full.
-            .work(format!("{}x cache x{}", out.rows(), out.channels), 2 * out.values() * length, self.bytes(&[op.keys]))
+            .work(
+                format!("{}x cache x{}", out.rows(), out.channels),
+                2 * out.values() * length,
+                self.bytes(&[op.keys]),
+            )
             .loops(out.tokens() * attend_loops(length))
     }
 
