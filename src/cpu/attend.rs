@@ -5,11 +5,9 @@ use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
 use rten_vecmath::{Exp, MaxNum, Sum};
 
+use super::machine::share;
 use crate::graph::sequence::Cursor;
 use crate::graph::{Attention, CachedAttention};
-
-/// Keys per task. It is fixed, so that results do not depend on the number of threads.
-const SPAN: usize = 100;
 
 pub fn attend(op: &Attention, [query, keys, values]: [&[f32]; 3], out: &mut [f32]) {
     let count = op.keys.tensor.tokens();
@@ -49,11 +47,12 @@ pub fn attend_cached(
 }
 
 fn attend_one(all: Span, out: &mut [f32]) {
+    let length = share(all.count, 2 * out.len());
     let span = |start| {
-        let count = SPAN.min(all.count - start);
+        let count = length.min(all.count - start);
         Span { keys: all.keys.from(start), values: all.values.from(start), count, ..all }.dispatch()
     };
-    let shares: Vec<Share> = (0..all.count).into_par_iter().step_by(SPAN).map(span).collect();
+    let shares: Vec<Share> = (0..all.count).into_par_iter().step_by(length).map(span).collect();
 
     let head_width = out.len() / all.heads;
     out.fill(0.0);

@@ -1,10 +1,10 @@
 use rayon::prelude::*;
-use rten_gemm::{BiasVector, GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
+use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
 use rten_simd::SimdUnaryOp;
 use rten_tensor::NdTensorView;
 use rten_vecmath::Gelu;
 
-use super::simd::vectorized;
+use super::machine::vectorized;
 use crate::graph::{Activation, Matmul, Window};
 
 /// Rows per task: few enough that the epilogue finds them in cache, and a multiple of the library's tiles.
@@ -31,8 +31,9 @@ impl Matrix {
         Self(GEMM.with(|gemm| gemm.prepack_b(view)))
     }
 
-    /// `out = alpha · x · self + beta · out + bias`.
-    pub fn multiply(&self, x: NdTensorView<f32, 2>, options: GemmOptions<f32, f32, f32>, out: &mut [f32]) {
+    /// `out = alpha · x · self`.
+    pub fn multiply(&self, x: NdTensorView<f32, 2>, alpha: f32, out: &mut [f32]) {
+        let options = GemmOptions { alpha, ..Default::default() };
         GEMM.with(|gemm| gemm.gemm(out, GemmInputA::Unpacked(x), GemmInputB::Packed(&self.0), options))
             .expect("the graph checked its shapes");
     }
@@ -59,9 +60,8 @@ pub fn matmul(
             }
             None => &x[first * depth..],
         };
-        let options = GemmOptions { bias: Some(BiasVector::Row(bias)), ..Default::default() };
-        weight.multiply(view(x, [rows, depth], [depth, 1]), options, out);
-        finish(op.activation, residual.map(|residual| &residual[first * columns..]), out);
+        weight.multiply(view(x, [rows, depth], [depth, 1]), 1.0, out);
+        finish(op.activation, bias, residual.map(|residual| &residual[first * columns..]), out);
     });
 }
 
@@ -85,10 +85,13 @@ fn gather_patch(op: &Matmul, window: Window, x: &[f32], row: usize, patch: &mut 
     }
 }
 
-fn finish(activation: Activation, residual: Option<&[f32]>, out: &mut [f32]) {
+pub fn finish(activation: Activation, bias: &[f32], residual: Option<&[f32]>, out: &mut [f32]) {
     vectorized(
         #[inline(always)]
         || {
+            for row in out.chunks_mut(bias.len()) {
+                row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);
+            }
             if let Some(residual) = residual {
                 out.iter_mut().zip(residual).for_each(|(value, added)| *value += added);
             }

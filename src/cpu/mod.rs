@@ -5,10 +5,11 @@ mod attend;
 mod attention;
 mod embed;
 mod layer_norm;
+mod machine;
 mod matmul;
+mod matvec;
 mod max_pool;
 mod sample;
-mod simd;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -17,8 +18,8 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use rayon::prelude::*;
 
 use crate::graph::{Graph, Op, Role, Store, Tensor, Weight, lifetimes};
+use machine::Aligned;
 pub use sample::hash;
-use simd::Aligned;
 
 const POISONED: &str = "an op panicked";
 
@@ -29,7 +30,7 @@ type Buffer = Arc<RwLock<Aligned>>;
 
 /// A weight in the form that its op reads.
 enum Operand {
-    Values(Vec<f32>),
+    Values(Aligned),
     Matrix(matmul::Matrix),
 }
 
@@ -38,14 +39,9 @@ impl Operand {
         let Self::Values(values) = self else { unreachable!("only a product's weight is packed") };
         values
     }
-
-    fn matrix(&self) -> &matmul::Matrix {
-        let Self::Matrix(matrix) = self else { unreachable!("a product's weight is always packed") };
-        matrix
-    }
 }
 
-/// A weight, and whether the matrix product reads it.
+/// A weight, and whether it is packed for the library's product.
 type OperandKey = (Weight, bool);
 
 pub struct Executor {
@@ -74,9 +70,7 @@ impl Executor {
                     named.entry(name.clone()).or_insert_with(|| new(tensor.values())).clone()
                 }
                 Role::Constant(weight) => {
-                    let buffer = new(tensor.values());
-                    buffer.write().expect(POISONED).copy_from_slice(&weight.values(&*self.store));
-                    buffer
+                    Arc::new(RwLock::new(Aligned::copy_of(&weight.values(&*self.store))))
                 }
                 Role::Scratch => shared
                     .entry(buffer)
@@ -90,7 +84,10 @@ impl Executor {
 
     fn operands(&self, op: &Op) -> Vec<Arc<Operand>> {
         let operand = |(index, weight): (usize, &Weight)| {
-            let key = (weight.clone(), index == 0 && matches!(op, Op::Matmul(_)));
+            let key = (
+                weight.clone(),
+                index == 0 && matches!(op, Op::Matmul(op) if op.out.rows() > 1 || op.window.is_some()),
+            );
             if let Some(known) = self.operands.lock().expect(POISONED).get(&key) {
                 return known.clone();
             }
@@ -98,7 +95,7 @@ impl Executor {
             let values = weight.values(&*self.store);
             let operand = match key.1 {
                 true => Operand::Matrix(matmul::Matrix::new(&values, weight.columns)),
-                false => Operand::Values(values.into_owned()),
+                false => Operand::Values(Aligned::copy_of(&values)),
             };
             self.operands.lock().expect(POISONED).entry(key).or_insert(Arc::new(operand)).clone()
         };
@@ -149,14 +146,11 @@ impl Program {
             Op::Matmul(op) => self.fill(op.out, |out| {
                 let residual = op.residual.map(|residual| self.get(residual));
                 let residual = residual.as_ref().map(|residual| &residual[..]);
-                matmul::matmul(
-                    op,
-                    &self.get(op.x),
-                    operands[0].matrix(),
-                    operands[1].values(),
-                    residual,
-                    out,
-                );
+                let (x, bias) = (self.get(op.x), operands[1].values());
+                match &*operands[0] {
+                    Operand::Matrix(weight) => matmul::matmul(op, &x, weight, bias, residual, out),
+                    Operand::Values(weight) => matvec::matvec(op, &x, weight, bias, residual, out),
+                }
             }),
             &Op::MaxPool { x, window, out } => {
                 self.fill(out, |values| max_pool::max_pool(x, window, out, &self.get(x), values));

@@ -1,4 +1,4 @@
-//! What lets plain loops run at the width of this CPU's vectors.
+//! What lets plain loops use this CPU's vectors, caches and cores.
 
 use std::ops::{Deref, DerefMut};
 
@@ -19,6 +19,12 @@ pub fn vectorized<T>(body: impl FnOnce() -> T) -> T {
     Body(body).dispatch()
 }
 
+/// Rows for each task of work that is bound by memory: one long run to a thread, and none under 32 KiB.
+pub fn share(rows: usize, row_length: usize) -> usize {
+    let tasks = (rows * row_length / 8192).clamp(1, rayon::current_num_threads());
+    rows.div_ceil(tasks)
+}
+
 #[repr(C, align(64))]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct CacheLine([f32; 16]);
@@ -32,6 +38,12 @@ pub struct Aligned {
 impl Aligned {
     pub fn zeros(length: usize) -> Self {
         Self { lines: bytemuck::zeroed_vec(length.div_ceil(16)), length }
+    }
+
+    pub fn copy_of(values: &[f32]) -> Self {
+        let mut copy = Self::zeros(values.len());
+        copy.copy_from_slice(values);
+        copy
     }
 }
 
