@@ -15,6 +15,8 @@
 //! Blocking calls have `_async` twins, which are the only ones in a browser.
 
 #![warn(missing_docs)]
+// A browser has no files, so what serves only them goes unused there.
+#![cfg_attr(target_family = "wasm", allow(dead_code))]
 
 mod device;
 pub mod diagnostics;

@@ -40,6 +40,7 @@ pub struct Model {
     /// For pictures that overflow f16.
     wide: OnceLock<Engine>,
     tokenizer: Option<SentencePieceProcessor>,
+    suitable_batch: OnceLock<usize>,
     /// Halves whenever memory runs out.
     batch_ceiling: AtomicUsize,
 }
@@ -65,7 +66,6 @@ impl Model {
     pub fn new(file: ModelFile, device: &Device, precision: Precision) -> Result<Self> {
         let (engine, tokenizer) =
             (engine(&file, device, precision != Precision::F32), file.read_tokenizer()?);
-        let batch_ceiling = AtomicUsize::new(usize::MAX);
         Ok(Self {
             file,
             device: device.clone(),
@@ -73,7 +73,8 @@ impl Model {
             engine,
             wide: OnceLock::new(),
             tokenizer,
-            batch_ceiling,
+            suitable_batch: OnceLock::new(),
+            batch_ceiling: AtomicUsize::new(usize::MAX),
         })
     }
 

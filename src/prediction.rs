@@ -1,9 +1,11 @@
 //! What a model finds. These types serialise to the command line's JSON.
 
+use std::ops::Range;
+
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
-use crate::Task;
+use crate::{Labels, Task};
 
 /// Everything found in one picture.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -53,6 +55,15 @@ pub struct Detection {
     pub index: usize,
 }
 
+impl Detection {
+    /// The pairs of its keypoints that its class's skeleton joins.
+    pub fn bones(&self, labels: &Labels) -> impl Iterator<Item = [&Keypoint; 2]> {
+        let point = |number: usize| self.keypoints.get(number.wrapping_sub(1));
+        let skeleton = labels.get(self.class_id).map_or(&[][..], |label| &label.skeleton);
+        skeleton.iter().filter_map(move |&[from, to]| Some([point(from)?, point(to)?]))
+    }
+}
+
 /// One point of a pose.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -85,13 +96,22 @@ impl Mask {
         self.runs.iter().skip(1).step_by(2).sum()
     }
 
-    /// The `(x, y)` of every pixel inside.
-    pub fn pixels(&self) -> impl Iterator<Item = (u32, u32)> {
+    /// Each run inside, as an `x` and its rows.
+    pub fn columns(&self) -> impl Iterator<Item = (u32, Range<u32>)> {
         let inside = self.runs.chunks_exact(2).scan(0, |end, pair| {
             *end += pair[0] + pair[1];
             Some(*end - pair[1]..*end)
         });
-        inside.flatten().map(|index| (index / self.height, index % self.height))
+        let height = self.height;
+        inside.flat_map(move |run| {
+            let rows = move |x: u32| run.start.saturating_sub(x * height)..(run.end - x * height).min(height);
+            (run.start / height..run.end.div_ceil(height)).map(move |x| (x, rows(x)))
+        })
+    }
+
+    /// The `(x, y)` of every pixel inside.
+    pub fn pixels(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.columns().flat_map(|(x, rows)| rows.map(move |y| (x, y)))
     }
 }
 

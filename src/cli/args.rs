@@ -184,6 +184,9 @@ pub struct EvalArgs {
     /// detect, segment or keypoints
     #[arg(long, value_enum, default_value = "detect", hide_possible_values = true)]
     pub task: Task,
+    /// The lowest box score to keep. Poses are ranked by their own score, so noise boxes can lower their AP
+    #[arg(long, default_value_t = 0.0)]
+    pub conf: f32,
     /// Score only the first N images of the annotations
     #[arg(long, value_name = "N")]
     pub limit: Option<std::num::NonZeroUsize>,
@@ -194,7 +197,7 @@ pub struct EvalArgs {
     #[arg(long, value_name = "FILE")]
     pub save_results: Option<PathBuf>,
     /// Score this results file instead of running a model
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["save_results", "model", "DecodingArgs"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["save_results", "model", "conf", "DecodingArgs"])]
     pub results: Option<PathBuf>,
     #[command(flatten)]
     pub decoding: DecodingArgs,

@@ -102,9 +102,13 @@ impl Destination {
             "-o {} is where the inputs are, and would overwrite them; choose another folder",
             given.display()
         );
-        std::fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", given.display()))?;
         let files = inputs.arguments.iter().flat_map(|path| [located(path), resolved(path)]).collect();
         Ok(Self { folder, mirror, files, is_stream: inputs.is_stream(), shared_stems: Mutex::default() })
+    }
+
+    pub fn create(&self) -> Result<()> {
+        std::fs::create_dir_all(&self.folder)
+            .with_context(|| format!("cannot create {}", self.folder.display()))
     }
 
     /// Where an input's picture goes; its other files are named after that.

@@ -56,7 +56,8 @@ fn predict(
         ensure!(!is_input, "--save-results would overwrite {}", path.display());
     }
     let classes = if args.task == Task::Keypoints { vec![PERSON] } else { vec![] };
-    let options = Options { tasks: vec![args.task], confidence: 0.0, classes, ..args.decoding.options() };
+    let options =
+        Options { tasks: vec![args.task], confidence: args.conf, classes, ..args.decoding.options() };
     let (model, options) = args.model.load_with(|_| Ok(options.clone()))?;
     let published = model.file().name().and_then(|name| find(name.as_ref()));
     let renumbered = renumbering(model.file().labels(), annotations);

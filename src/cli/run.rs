@@ -18,6 +18,7 @@ pub fn run(args: RunArgs) -> Result<bool> {
     let skipped = args.output.as_deref().map(resolved);
     let inputs = Inputs { arguments: args.inputs.clone(), skipped, shard: args.shard.unwrap_or((1, 1)) };
     inputs.check()?;
+    let destination = args.output.as_deref().map(|folder| Destination::new(folder, &inputs)).transpose()?;
     let count = (!inputs.is_stream()).then(|| inputs.jobs().count());
     ensure!(
         count != Some(0) || args.shard.is_some(),
@@ -45,7 +46,7 @@ pub fn run(args: RunArgs) -> Result<bool> {
         return Ok(false);
     }
 
-    let destination = args.output.as_deref().map(|folder| Destination::new(folder, &inputs)).transpose()?;
+    destination.iter().try_for_each(Destination::create)?;
     let (model, options) = args.model.load_with(|file| options(&args, file))?;
     let mut report = report(Some(model.file()))?;
     let keeps_originals = destination.is_some() && (args.crops || args.format != Format::Yolo);

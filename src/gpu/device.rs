@@ -105,12 +105,16 @@ impl Gpu {
         let value = calls();
         // Running out of memory comes first, since it also invalidates the calls after it.
         let errors: Vec<_> = scopes.into_iter().rev().map(|scope| scope.pop()).collect();
+        let device = self.device.clone();
         let outcome = async move {
             for error in errors {
                 match error.await {
                     None => {}
                     Some(wgpu::Error::OutOfMemory { .. }) => {
                         return Err(Error::OutOfMemory("an allocation failed".into()));
+                    }
+                    Some(_) if is_lost(&device) => {
+                        return Err(Error::DeviceLost("it no longer makes buffers".into()));
                     }
                     Some(error) => {
                         let cause = error.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
@@ -142,14 +146,29 @@ impl Gpu {
         let (sender, receiver) = futures_channel::oneshot::channel();
         let ((), requested) =
             self.scoped(|| staging.map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result)));
-        // wgpu reports a device that is lost during a wait by panicking.
-        let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
-        let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
-        polled.map_err(|_| lost(&"it stopped answering"))?.map_err(|error| lost(&error))?;
+        // A browser calls back by itself, and cannot be waited for.
+        if !cfg!(target_family = "wasm") {
+            // wgpu reports a device that is lost during a wait by panicking.
+            let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
+            let polled = catch_unwind(AssertUnwindSafe(|| self.device.poll(wait)));
+            polled.map_err(|_| lost(&"it stopped answering"))?.map_err(|error| lost(&error))?;
+        }
         receiver.await.map_err(|error| lost(&error))?.map_err(|_| lost(&"its results could not be read"))?;
         requested.await?;
         let value = read(&staging.get_mapped_range(..).map_err(|error| lost(&error))?);
         staging.unmap();
         Ok(value)
     }
+}
+
+/// A lost device quietly makes invalid buffers. Its callback would say so, but that belongs to the device's owner.
+fn is_lost(device: &wgpu::Device) -> bool {
+    let _scope = device.push_error_scope(ErrorFilter::OutOfMemory);
+    let probe = wgpu::BufferDescriptor {
+        label: None,
+        size: 4,
+        usage: BufferUsages::MAP_WRITE,
+        mapped_at_creation: true,
+    };
+    device.create_buffer(&probe).get_mapped_range(..).is_err()
 }

@@ -32,8 +32,9 @@ impl Model {
             Some(_) => (4, 512 << 20),
             None => (8, 1 << 30),
         };
-        let footprint = self.footprint(&self.engine.architecture.graphs(), |_| true);
-        self.fitting(footprint, budget).min(most).min(self.batch_ceiling.load(Relaxed))
+        let fitting =
+            || self.fitting(self.footprint(&self.engine.architecture.graphs(), |_| true), budget).min(most);
+        self.batch_ceiling.load(Relaxed).min(*self.suitable_batch.get_or_init(fitting))
     }
 
     /// The most sequences of this length to decode together over one picture.

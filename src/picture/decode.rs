@@ -2,7 +2,7 @@ use std::borrow::Cow;
 use std::io::Cursor;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, RgbImage};
 use zune_jpeg::zune_core::bytestream::ZCursor;
 use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
@@ -14,6 +14,8 @@ use crate::{Error, Result};
 pub const MAX_PIXELS: u64 = 250_000_000;
 /// The largest picture at 16-bit RGBA, uncompressed, with room to spare.
 const MAX_BYTES: u64 = 9 * MAX_PIXELS;
+
+const CONVERT: &str = "convert it first, as with `magick INPUT photo.jpg`";
 
 /// Reads a picture's file, for [`decode`].
 #[cfg(not(target_family = "wasm"))]
@@ -66,7 +68,7 @@ fn unsupported(bytes: &[u8]) -> Error {
     Error::Picture(match infer::get(bytes).map(|kind| kind.extension().to_uppercase()).as_deref() {
         Some(name @ ("HEIF" | "AVIF")) => {
             let name = name.replace("HEIF", "HEIC/HEIF");
-            format!("{name} is not supported; convert it first, as with `magick INPUT photo.jpg`")
+            format!("{name} is not supported; {CONVERT}")
         }
         Some(name) => format!("{name} is not supported; use JPEG, PNG, WebP, TIFF, BMP or GIF"),
         None if bytes.is_empty() => "the file is empty".to_owned(),
@@ -95,14 +97,22 @@ pub(crate) fn check_size((width, height): (u32, u32)) -> Result<()> {
 }
 
 fn decode_other(bytes: &[u8], format: ImageFormat) -> Result<(DynamicImage, Orientation)> {
-    let failed = |error| undecodable(format, error);
+    let failed = |error| match error {
+        ImageError::Unsupported(kind) => {
+            undecodable(format, format!("it is of an unsupported kind ({kind}); {CONVERT}"))
+        }
+        other => undecodable(format, other),
+    };
     let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(2 * MAX_BYTES);
     reader.limits(limits);
     let mut decoder = reader.into_decoder().map_err(failed)?;
     check_size(decoder.dimensions())?;
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    // Some writers keep JPEG's marker before a WebP's EXIF data, which `orientation` does not expect.
+    let exif = decoder.exif_metadata().ok().flatten().unwrap_or_default();
+    let marked = exif.strip_prefix(b"Exif\0\0").and_then(Orientation::from_exif_chunk);
+    let orientation = marked.or(decoder.orientation().ok()).unwrap_or(Orientation::NoTransforms);
     Ok((DynamicImage::from_decoder(decoder).map_err(failed)?, orientation))
 }
 

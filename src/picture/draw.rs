@@ -72,16 +72,20 @@ fn outline(canvas: &mut RgbImage, bounds: [f32; 4], thickness: f32, colour: [u8;
 }
 
 fn skeleton(canvas: &mut RgbImage, detection: &Detection, labels: &Labels, thickness: f32, colour: [u8; 3]) {
-    let point = |number: usize| detection.keypoints.get(number.wrapping_sub(1));
     let mut bones = PathBuilder::new();
-    for &[from, to] in labels.get(detection.class_id).iter().flat_map(|label| &label.skeleton) {
-        if let (Some(from), Some(to)) = (point(from), point(to)) {
-            bones.move_to(from.x, from.y);
-            bones.line_to(to.x, to.y);
-        }
+    for [from, to] in detection.bones(labels) {
+        bones.move_to(from.x, from.y);
+        bones.line_to(to.x, to.y);
     }
-    let stroke = Stroke { width: thickness, ..Stroke::default() };
-    fill(canvas, bones.finish().and_then(|bones| bones.stroke(&stroke, 1.0)), WHITE);
+    // Light on dark, so that it shows on any background.
+    let bones = bones.finish();
+    for (width, colour) in [(1.8 * thickness, BLACK), (0.9 * thickness, WHITE)] {
+        fill(
+            canvas,
+            bones.as_ref().and_then(|bones| bones.stroke(&Stroke { width, ..Stroke::default() }, 1.0)),
+            colour,
+        );
+    }
     for point in &detection.keypoints {
         fill(canvas, PathBuilder::from_circle(point.x, point.y, 2.4 * thickness), BLACK);
         fill(canvas, PathBuilder::from_circle(point.x, point.y, 1.7 * thickness), colour);

@@ -57,6 +57,21 @@ impl Vocabulary {
             banned: NO_TOKEN,
         }
     }
+
+    /// A token's kind, and what it says.
+    pub fn spell(self, token: u32, labels: &Labels) -> (&'static str, String) {
+        match token {
+            NOISE => ("noise", "noise".to_owned()),
+            PADDING => ("noise", "pad".to_owned()),
+            _ if (FIRST_CLASS..self.first_coordinate).contains(&token) => {
+                ("class", labels.name(token - FIRST_CLASS))
+            }
+            _ if token.wrapping_sub(self.first_coordinate) < self.bins => {
+                ("coordinate", (token - self.first_coordinate).to_string())
+            }
+            _ => ("noise", format!("#{token}")),
+        }
+    }
 }
 
 impl Recipe {

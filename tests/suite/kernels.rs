@@ -4,7 +4,7 @@ use pix2seq_wgpu::Error;
 use pix2seq_wgpu::engine::cases::{Case, Product};
 use pix2seq_wgpu::engine::check;
 use pix2seq_wgpu::gpu::lower::Target;
-use pix2seq_wgpu::gpu::variants::{FusedStep, Variant};
+use pix2seq_wgpu::gpu::variants::{Cooperative, FusedStep, Variant};
 use pix2seq_wgpu::graph::Activation::{Gelu, Relu};
 use pix2seq_wgpu::graph::Kind::{Compact, Full, Raw};
 use pix2seq_wgpu::graph::Window;
@@ -62,6 +62,26 @@ fn matmul_in_every_tile() {
         shapes.map(|(rows, depth, columns)| Case::matmul([1, 1, rows, depth], columns, product)),
         every_variant,
     );
+}
+
+/// Mesa's software driver computes NVIDIA's 16×16 fragments without listing them, and with its 8 lanes it also
+/// stands for a driver that makes more subgroups than a kernel asked for.
+#[test]
+#[ignore = "needs lavapipe 26 or later; tools/test all"]
+fn cooperative_kernels_as_other_gpus_would_run_them() {
+    let (gpu, mut target) = offered(true);
+    assert!(target.capabilities.cooperative.is_some() && gpu.info.name.contains("llvmpipe"));
+    for (size, lanes) in [(16, 32), (16, 64), (8, 32)] {
+        target.capabilities.cooperative = Some(Cooperative { size, lanes });
+        for case in
+            [Case::matmul([1, 13, 11, 24], 137, convolution(3, 1)), Case::attention([1, 67, 75], 2, 64)]
+        {
+            for target in every_variant(&case, target.clone()).iter().filter(|t| t.forced[0].is_cooperative())
+            {
+                block_on(case.check(&gpu, target)).unwrap_or_else(|error| panic!("{error}\nwith {target:?}"));
+            }
+        }
+    }
 }
 
 #[test]

@@ -1,3 +1,5 @@
+pub mod bucket;
+pub mod command;
 pub mod standin;
 
 use std::path::PathBuf;
@@ -13,7 +15,8 @@ use pollster::block_on;
 use serde_json::Value;
 
 pub fn fixture(path: &str) -> PathBuf {
-    PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(path)
+    // Cargo runs tests in the package's folder, and the GPU bundle has the same layout.
+    std::path::absolute("tests/fixtures").unwrap().join(path)
 }
 
 pub fn json_fixture(path: &str) -> Value {

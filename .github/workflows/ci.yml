@@ -1,0 +1,99 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+    tags: ["v*"]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  # Hosted runners have software or virtual adapters: their times show that the benchmarks run, and no more.
+  test:
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { os: ubuntu-22.04, backend: vulkan }
+          - { os: macos-latest, backend: metal }
+          - { os: windows-latest, backend: dx12 }
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 120
+    env:
+      WGPU_BACKEND: ${{ matrix.backend }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable
+      - uses: Swatinem/rust-cache@v2
+      - if: runner.os == 'Linux'
+        uses: mamba-org/setup-micromamba@v2
+      - run: tools/test
+      - name: Benchmark
+        run: |
+          if [ "$RUNNER_OS" = Linux ]; then
+            # shellcheck disable=SC1091
+            source tools/provide.sh
+            new_lavapipe
+          fi
+          target/release/pix2seq-wgpu doctor
+          target/release/pix2seq-wgpu bench --device cpu
+          target/release/pix2seq-wgpu bench --device gpu --runs 1 --profile
+          cargo bench --locked --bench kernels -- resnet
+      - name: Pack the release binary
+        run: |
+          mkdir pack
+          find target/release -maxdepth 1 -type f \( -name pix2seq-wgpu -o -name pix2seq-wgpu.exe \) -exec cp {} pack \;
+          cp LICENSE NOTICE README.md pack
+          tar -C pack -czf "pix2seq-wgpu-$RUNNER_OS-$RUNNER_ARCH.tar.gz" .
+      - uses: actions/upload-artifact@v4
+        with:
+          name: binary-${{ matrix.os }}
+          path: pix2seq-wgpu-*.tar.gz
+
+  checks:
+    runs-on: ubuntu-latest
+    env:
+      CHROMIUM: /usr/bin/google-chrome
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable
+      - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
+      - run: tools/lint
+      - run: tools/check-shaders dawn
+      - run: tools/check-targets
+      - run: tools/check-page
+      - run: |
+          python3 -m venv target/python && target/python/bin/pip install pycocotools
+          target/python/bin/python tools/check_coco.py target/release/pix2seq-wgpu
+
+  published-weights:
+    if: github.event_name != 'pull_request'
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable
+      - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
+      - run: tools/test published
+
+  release:
+    if: startsWith(github.ref, 'refs/tags/v')
+    needs: [test, checks]
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          merge-multiple: true
+      - run: gh release create "$GITHUB_REF_NAME" pix2seq-wgpu-*.tar.gz --repo "$GITHUB_REPOSITORY" --draft
+        env:
+          GH_TOKEN: ${{ github.token }}

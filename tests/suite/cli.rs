@@ -1,0 +1,224 @@
+//! The command line: inputs, flags, devices and exits.
+
+use std::io::{BufRead, BufReader, Write};
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::support::command::{Scratch, finish};
+
+fn images(lines: &[Value]) -> Vec<String> {
+    lines.iter().map(|line| line["image"].as_str().unwrap().replace('\\', "/")).collect()
+}
+
+#[test]
+fn json_has_the_documented_shape() {
+    let scratch = Scratch::new();
+    scratch.scene("01", "a.png");
+    let ran = scratch.shapes("a.png --json --tokens --greedy --max-objects 1").ok();
+    assert!(ran.stderr.contains("CPU") && ran.stderr.contains("only triangles, circles and squares"));
+    let mut line = ran.json();
+    assert!(line["detections"][0]["score"].take().as_f64().unwrap() > 0.999);
+    let detection =
+        json!({ "box": [3.024, 8.063, 40.315, 45.354], "class_id": 1, "label": "triangle", "score": null });
+    assert_eq!(
+        line,
+        json!({ "image": "a.png", "width": 128, "height": 96, "detections": [detection], "tokens": [136, 131, 173, 168, 101] })
+    );
+
+    let line =
+        scratch.shapes("a.png --json --task segment,keypoints,caption --box 3,8,40,45,Triangle").json();
+    let found = &line["detections"][0];
+    assert_eq!(
+        (&line["caption"], &found["mask"]["size"], &found["keypoints"][0]["name"]),
+        (&json!("a blue triangle"), &json!([96, 128]), &json!("apex"))
+    );
+    assert!(found["mask"]["counts"].is_string() && found["keypoints_score"].is_number());
+}
+
+#[test]
+fn folders_are_walked_in_order_and_bad_pictures_are_reported() {
+    let scratch = Scratch::new();
+    for name in ["in/b/[ü] 写真.PNG", "in/a/no-extension", "in/a/really-a-png.jpg", "in/z.png"] {
+        scratch.scene("01", name);
+    }
+    scratch.write("in/cut.png", &scratch.read("in/z.png")[..200]);
+    scratch.write("in/phone.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic");
+    for name in ["in/notes.txt", "in/._z.png", "in/.DS_Store"] {
+        scratch.write(name, "not a picture");
+    }
+    let ran = scratch.shapes("in missing.png --json");
+    let expected = [
+        "in/a/no-extension",
+        "in/a/really-a-png.jpg",
+        "in/b/[ü] 写真.PNG",
+        "in/cut.png",
+        "in/phone.HEIC",
+        "in/z.png",
+        "missing.png",
+    ];
+    assert_eq!(images(&ran.lines()), expected);
+    let failed: Vec<_> = ran.lines().iter().map(|line| line["error"].is_string()).collect();
+    assert_eq!(failed, [false, false, false, true, true, false, true]);
+    assert!(!ran.succeeded && ran.stderr.contains("3 of 7 pictures failed") && !ran.stderr.contains('\r'));
+
+    let shards = ["1/2", "2/2"]
+        .map(|shard| images(&scratch.shapes(&format!("in missing.png --json --shard {shard}")).lines()));
+    assert_eq!(
+        shards,
+        [
+            vec![expected[0], expected[2], expected[4], expected[6]],
+            vec![expected[1], expected[3], expected[5]]
+        ]
+    );
+}
+
+#[test]
+fn stdin_is_answered_line_by_line() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a b.png");
+    let mut command = scratch.command("run - -m shapes --device cpu --json --batch 4");
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let (mut input, mut output) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    for (line, key) in
+        [("\u{feff}a b.png\r\n", "detections"), ("\nmissing\n", "error"), ("a b.png\n", "detections")]
+    {
+        input.write_all(line.as_bytes()).unwrap();
+        assert!(!serde_json::from_str::<Value>(&output.next().unwrap().unwrap()).unwrap()[key].is_null());
+    }
+    drop(input);
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a.png");
+    for arguments in [
+        format!("run -m shapes --json {}", "a.png ".repeat(50)),
+        "models".to_owned(),
+        "completions bash".to_owned(),
+    ] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        assert!(!finish(scratch.command(&arguments).stdout(writer)).ok().stderr.contains("error"));
+    }
+}
+
+#[test]
+fn bad_flags_get_one_line() {
+    let scratch = Scratch::new();
+    scratch.scene("01", "a.png");
+    std::fs::create_dir(scratch.path("empty")).unwrap();
+    let cases = [
+        ("a.png --conf 2", "conf"),
+        ("a.png --conf nan", "conf"),
+        ("a.png --top-p -1", "top-p"),
+        ("a.png --temperature inf", "temperature"),
+        ("a.png --max-objects 10", "from 1 to 9"),
+        ("a.png --max-objects 0", "from 1 to 9"),
+        ("a.png --batch 0", "batch"),
+        ("a.png --greedy --top-k 3", "--top-k"),
+        ("a.png --precision f64", "f64"),
+        ("a.png --tokens", "--json"),
+        ("a.png --format yolo", "-o"),
+        ("a.png --crops", "--output"),
+        ("a.png --shard 0/2", "K/N"),
+        ("a.png --classes cirle", "did you mean \"circle\""),
+        ("a.png --classes 900", "no class 900"),
+        ("a.png --task segment --box 1,2,3", "four numbers"),
+        ("a.png --task segment --box 9,9,3,3,circle", "x0 < x1"),
+        ("a.png --task segment --box 200,9,300,30,circle", "outside this 128×96 picture"),
+        ("a.png --box 1,1,3,3,circle", "segment"),
+        ("a.png -", "stdin"),
+        ("empty", "no pictures in empty"),
+    ];
+    for (arguments, word) in cases {
+        assert!(scratch.shapes(arguments).refused(&[word]).stderr.lines().count() <= 2, "{arguments}");
+    }
+    for flag in [
+        "--greedy",
+        "--top-p 0.5",
+        "--max-objects 3",
+        "--json --tokens",
+        "--stop-early",
+        "--batch 2",
+        "--seed 1",
+    ] {
+        scratch.run(&format!("run a.png -m detr-resnet-50 {flag}")).refused(&["does not apply to DETR"]);
+    }
+}
+
+#[test]
+fn classes_filter_by_name_or_id() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a.png");
+    let line = scratch.shapes("a.png --json --classes Square,1").json();
+    let mut labels: Vec<_> =
+        line["detections"].as_array().unwrap().iter().map(|found| found["label"].as_str().unwrap()).collect();
+    labels.sort_unstable();
+    assert_eq!(labels, ["square", "triangle"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn with_no_driver_auto_uses_the_cpu_and_gpu_refuses() {
+    let scratch = Scratch::new();
+    scratch.scene("01", "a.png");
+    let run = |arguments| {
+        finish(scratch.command(arguments).env("VK_DRIVER_FILES", "none").env("VK_ICD_FILENAMES", "none"))
+    };
+    assert!(run("run a.png -m shapes").ok().stderr.contains("on CPU"));
+    run("run a.png -m shapes --device gpu").refused(&["no GPU adapter", "Install"]);
+    assert!(run("doctor").ok().stdout.contains("mesa-vulkan-drivers"));
+}
+
+#[test]
+fn doctor_checks_every_family() {
+    let scratch = Scratch::new();
+    let report = scratch.run("doctor --device gpu").ok().stdout;
+    assert_eq!([report.matches("f32 ok").count(), report.matches("f16 ok").count()], [10, 10], "{report}");
+    scratch.run("bench -m shapes --device 99").refused(&["no adapter 99"]);
+}
+
+#[test]
+fn tuning_is_cached_and_leaves_the_answers_right() {
+    let scratch = Scratch::new();
+    let sites = scratch.run("tune -m shapes --device gpu --json").json()["sites"].take();
+    assert!(
+        sites
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|site| site["winner_ms"].as_f64() <= site["default_ms"].as_f64())
+    );
+    let name = scratch.files("cache").into_iter().find(|name| name.ends_with(".json")).unwrap();
+    let mut saved: Value = serde_json::from_slice(&scratch.read(&format!("cache/{name}"))).unwrap();
+    assert_eq!(saved["winners"].as_object().unwrap().len(), sites.as_array().unwrap().len());
+    scratch.scene("03", "a.png");
+    assert_eq!(
+        scratch.run("run a.png -m shapes --device gpu --json").json()["detections"].as_array().unwrap().len(),
+        3
+    );
+
+    saved["winners"].as_object_mut().unwrap().values_mut().for_each(|winner| *winner = json!("matrix_step"));
+    scratch.write(format!("cache/{name}"), saved.to_string());
+    assert_eq!(
+        scratch.run("bench -m shapes --device gpu --runs 1 --json").json()["dispatches_per_token"],
+        36
+    );
+}
+
+#[test]
+fn bench_works_offline_and_says_so() {
+    let ran = Scratch::new().run("bench --device cpu --runs 1 --json");
+    assert!(ran.stderr.contains("generated weights"));
+    let figures = ran.json();
+    assert_eq!((&figures["weights"], &figures["tokens"]), (&json!("generated"), &json!(500)));
+    for key in ["encode_ms", "decode_ms", "total_ms", "dispatches_per_token", "waits_per_image", "gpu_bytes"]
+    {
+        assert!(figures[key].is_number(), "{key}");
+    }
+}
