@@ -26,7 +26,8 @@ function figure(object, { width, height }) {
     ...object.keypoints.map(({ x, y }) => svg("circle", { cx: x, cy: y, r: Math.max(width, height) / 130 })),
   );
   const label = html("span", "label", `${object.label} ${object.score.toFixed(2)}`);
-  label.style.setProperty("--left", `${Math.max(0, (50 * (x0 + x1)) / width)}%`);
+  label.style.setProperty("--left", `${(100 * x0) / width}%`);
+  label.style.setProperty("--length", `${label.textContent.length}ch`);
   label.style.setProperty("--top", `${(100 * y0) / height}%`);
   return [group, label];
 }

@@ -43,13 +43,14 @@ export class Scene {
     return this.context.getImageData(0, 0, this.canvas.width, this.canvas.height);
   }
 
-  // Of a few random places, the one farthest from the other shapes.
+  // Of a grid of places, the one farthest from the other shapes.
   add(kind) {
     const { width, height } = this.canvas;
-    const size = Math.min(width, height) * (0.24 + 0.08 * Math.random());
-    const anywhere = () => ({ x: size / 2 + Math.random() * (width - size), y: size / 2 + Math.random() * (height - size) });
+    const size = Math.min(width, height) * 0.28;
+    const along = (side, step) => 0.65 * size + (step / 6) * (side - 1.3 * size);
+    const cell = (_, index) => ({ x: along(width, index % 7), y: along(height, Math.floor(index / 7)) });
     const room = ({ x, y }) => Math.min(...this.#shapes.map((other) => Math.hypot(other.x - x, other.y - y)));
-    const place = Array.from({ length: 40 }, anywhere).reduce((best, next) => (room(next) > room(best) ? next : best));
+    const place = Array.from({ length: 49 }, cell).reduce((best, next) => (room(next) > room(best) ? next : best));
     this.#shapes.push({ kind, size, colour: [RED, BLUE, YELLOW, GREEN][this.#shapes.length % 4], ...place });
     this.#changed();
   }

@@ -25,6 +25,10 @@ impl ModelFile {
         if path.is_dir() {
             return Self::open_folder(path, None);
         }
+        let is_part = path
+            .extension()
+            .is_some_and(|end| end == "index" || end.as_encoded_bytes().starts_with(b"data-"));
+        ensure!(!is_part, Model, "{}: part of a checkpoint; give its folder instead", path.display());
         Self::from_bytes(map(path)?).map_err(Error::within(path))
     }
 

@@ -21,14 +21,15 @@ use crate::terminal::{picture_bar, printable, status};
 const PERSON: u32 = 1;
 
 pub fn eval(args: EvalArgs) -> Result<()> {
-    ensure!(args.task != Task::Caption, "eval takes --task detect, segment or keypoints");
-    let annotations = Annotations::open(&args.annotations)?;
+    let annotations = Annotations::open(&args.annotations, args.task)?;
     let count = annotations.images().len().min(args.limit.map_or(usize::MAX, usize::from));
     let (results, published) = match (&args.results, &args.images) {
         (None, Some(images)) => predict(&args, images, &annotations, count)?,
-        (path, _) => (Results::open(path.as_deref().expect("clap requires one or the other"))?, None),
+        (path, _) => {
+            (Results::open(path.as_deref().expect("clap requires one or the other"), &annotations)?, None)
+        }
     };
-    let scores = annotations.score(results, args.task, count)?;
+    let scores = annotations.score(results, count)?;
     let published =
         published.filter(|_| args.task == Task::Detect).and_then(|model| Some((model.name, model.ap?)));
     Ok(if args.json {
@@ -54,6 +55,11 @@ fn predict(
         let is_input =
             [&args.annotations, &args.model.model].iter().any(|input| resolved(input) == resolved(path));
         ensure!(!is_input, "--save-results would overwrite {}", path.display());
+        // Better found out now than after the last picture.
+        ensure!(!path.is_dir(), "--save-results takes a file's name, and {} is a folder", path.display());
+        let folder = resolved(path).parent().map(Path::to_owned).unwrap_or_default();
+        let probe = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+        probe.with_context(|| format!("cannot write {}", path.display()))?;
     }
     let classes = if args.task == Task::Keypoints { vec![PERSON] } else { vec![] };
     let options =

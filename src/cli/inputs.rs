@@ -1,19 +1,20 @@
 //! Turns the command's arguments into a stream of pictures, without ever holding the whole list.
 
 use std::io::{self, BufRead};
+use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use pix2seq_wgpu::picture::is_picture;
-use walkdir::{DirEntry, WalkDir};
 
 use crate::pipeline::Job;
 
 /// In a folder, a file with one of these is taken for a picture even when its content is not, and so is reported.
-const EXTENSIONS: [&str; 12] =
+pub const EXTENSIONS: [&str; 12] =
     ["jpg", "jpeg", "jfif", "png", "webp", "tif", "tiff", "bmp", "gif", "heic", "heif", "avif"];
 
-#[derive(Clone)]
+type Jobs = Box<dyn Iterator<Item = Job> + Send>;
+
 pub struct Inputs {
     pub arguments: Vec<PathBuf>,
     /// The output folder, which is never read back in.
@@ -37,12 +38,14 @@ impl Inputs {
 
     /// Numbered from 1 before sharding, so that shards never reuse a number.
     pub fn jobs(&self) -> impl Iterator<Item = Job> + Send + use<> {
-        let skipped = self.skipped.clone();
-        let found: Box<dyn Iterator<Item = Job> + Send> = match self.is_stream() {
+        let closed = Vec::from_iter(self.skipped.clone());
+        let expand = move |path: PathBuf| match path.is_dir() {
+            true => walk(path, closed.clone()),
+            false => Box::new(iter::once(job(path, None))),
+        };
+        let found: Jobs = match self.is_stream() {
             true => Box::new(stdin_paths()),
-            false => Box::new(
-                self.arguments.clone().into_iter().flat_map(move |path| expand(path, skipped.clone())),
-            ),
+            false => Box::new(self.arguments.clone().into_iter().flat_map(expand)),
         };
         found.zip(1..).map(|(job, id)| Job { id, ..job }).skip(self.shard.0 - 1).step_by(self.shard.1)
     }
@@ -78,31 +81,46 @@ fn path_from_bytes(bytes: &[u8]) -> PathBuf {
     String::from_utf8_lossy(bytes).into_owned().into()
 }
 
-fn expand(argument: PathBuf, skipped: Option<PathBuf>) -> Box<dyn Iterator<Item = Job> + Send> {
-    if !argument.is_dir() {
-        return Box::new([job(argument, None)].into_iter());
-    }
-    let is_wanted = move |entry: &DirEntry| {
-        !(entry.file_type().is_dir() && skipped.is_some() && entry.path().canonicalize().ok() == skipped)
+/// `closed` holds the folders not to enter: the output, and those above this one, which a link could lead back to.
+fn walk(folder: PathBuf, mut closed: Vec<PathBuf>) -> Jobs {
+    // Only the names are held, at some fifty bytes each, since one folder may have a million.
+    let list = || {
+        folder
+            .read_dir()?
+            .map(|entry| Ok(entry?.file_name().into_boxed_os_str()))
+            .collect::<io::Result<Vec<_>>>()
     };
-    let entries =
-        WalkDir::new(&argument).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_wanted);
-    Box::new(entries.filter_map(move |entry| match entry {
-        Ok(entry) => {
-            (entry.file_type().is_file() && is_candidate(entry.path())).then(|| job(entry.into_path(), None))
-        }
-        // A link back to a parent leads only to pictures that are listed anyway.
-        Err(error) => {
-            Some(job(error.path().unwrap_or(&argument).to_owned(), Some(error.io_error()?.to_string())))
+    let (real, mut names) = match folder.canonicalize().and_then(|real| Ok((real, list()?))) {
+        Ok((real, _)) if closed.contains(&real) => return Box::new(iter::empty()),
+        Ok(listing) => listing,
+        Err(error) => return Box::new(iter::once(job(folder, Some(error.to_string())))),
+    };
+    closed.push(real);
+    names.sort_unstable();
+    Box::new(names.into_iter().map(move |name| folder.join(&*name)).flat_map(move |path| {
+        match path.metadata() {
+            Ok(kind) if kind.is_dir() && !is_hidden(&path) => walk(path, closed.clone()),
+            // A broken link with a picture's name is taken, so that it is reported. Opening a pipe would block.
+            kind => Box::new(
+                (kind.map_or(true, |kind| kind.is_file()) && is_candidate(&path))
+                    .then(|| job(path, None))
+                    .into_iter(),
+            ),
         }
     }))
 }
 
-pub fn is_candidate(path: &Path) -> bool {
-    // macOS leaves `._photo.jpg` beside each photo on a foreign disk.
-    let is_hidden = path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+fn is_candidate(path: &Path) -> bool {
     let is_named = path
         .extension()
         .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)));
-    (is_named && !is_hidden) || is_picture(path)
+    // macOS leaves `._photo.jpg` beside each photo on a foreign disk, and an interrupted run a `.partial`.
+    match is_hidden(path) {
+        true => is_named && is_picture(path),
+        false => is_named || is_picture(path),
+    }
+}
+
+fn is_hidden(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

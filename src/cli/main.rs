@@ -7,10 +7,12 @@ mod devices;
 mod eval;
 mod inputs;
 mod models;
+mod pictures;
 mod pipeline;
 mod report;
 mod run;
 mod terminal;
+mod yolo;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -22,6 +24,11 @@ use args::{Cli, Command};
 use terminal::status;
 
 fn main() -> ExitCode {
+    // Outside a desktop session, Mesa's layer for ordering adapters prints errors. They are ordered here anyway.
+    if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error)

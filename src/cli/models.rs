@@ -69,7 +69,19 @@ impl ModelArgs {
 }
 
 pub fn convert(folder: &Path, output: &Path, labels: Option<&Path>) -> Result<()> {
+    ensure!(
+        !output.is_dir(),
+        "{} is a folder; -o takes a file's name, such as model.safetensors",
+        output.display()
+    );
     let file = ModelFile::open_folder(folder, labels)?;
+    let known = file.class_ids();
+    for label in file.labels().iter().filter(|label| known.binary_search(&label.id).is_err()) {
+        status(format!(
+            "warning: the model never reports class {}, so {:?} goes unused; check that the ids are those it was trained on",
+            label.id, label.name
+        ));
+    }
     let is_input = |path: &Path| {
         let path = path.canonicalize();
         let owner =

@@ -48,6 +48,7 @@ pub struct Pipeline {
 }
 
 type Task = Box<dyn FnOnce() + Send>;
+type Loaded = (Input, Option<Original>);
 type Pending<T> = Receiver<(Job, Result<T>)>;
 
 /// Threads that run tasks in order of arrival, and end when the last handle is dropped.
@@ -113,17 +114,24 @@ impl Pipeline {
                 weak.upgrade().ok_or_else(|| anyhow!("the run has ended"))?.load(job, batch)
             })
         };
-        thread::spawn(move || jobs.map(start).try_for_each(|pending| loading.send(pending)));
+        let stop = loading.clone();
+        thread::spawn(move || {
+            jobs.map(start).map(Some).chain([None]).try_for_each(|pending| loading.send(pending))
+        });
 
         thread::scope(|scope| {
-            let emitter =
-                scope.spawn(move || saved.iter().flatten().try_for_each(|(job, result)| emit(job, result)));
+            let emitter = scope.spawn(move || {
+                let emitted = saved.iter().flatten().try_for_each(|(job, result)| emit(job, result));
+                // Wakes the model's thread, should it be waiting for a line of stdin.
+                _ = stop.try_send(None);
+                emitted
+            });
             let predicted = this.predict(loaded, batch, &workers, saving);
             emitter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).and(predicted)
         })
     }
 
-    fn load(&self, job: &Job, batch: usize) -> Result<(Input, Option<Original>)> {
+    fn load(&self, job: &Job, batch: usize) -> Result<Loaded> {
         if let Some(fault) = &job.fault {
             return Err(anyhow!("{fault}"));
         }
@@ -137,14 +145,16 @@ impl Pipeline {
         Ok((input, self.keeps_originals.then(|| Original { bytes, decoded: is_small.then_some(decoded) })))
     }
 
+    /// `loaded` ends with a `None`.
     fn predict(
         &self,
-        loaded: Receiver<Pending<(Input, Option<Original>)>>,
+        loaded: Receiver<Option<Pending<Loaded>>>,
         batch: usize,
         workers: &Workers,
         saving: SyncSender<Pending<Prediction>>,
     ) -> Result<()> {
-        loop {
+        let mut has_ended = false;
+        while !has_ended {
             let (mut jobs, mut inputs) = (vec![], vec![]);
             while inputs.len() < batch && jobs.len() < 2 * batch {
                 let next = if self.count.is_none() && !jobs.is_empty() {
@@ -152,15 +162,15 @@ impl Pipeline {
                 } else {
                     loaded.recv().ok()
                 };
-                let Some((job, result)) = next.and_then(|pending| pending.recv().ok()) else { break };
+                has_ended = matches!(next, Some(None));
+                let Some((job, result)) = next.flatten().and_then(|pending| pending.recv().ok()) else {
+                    break;
+                };
                 let original = result.map(|(input, original)| {
                     inputs.push(input);
                     original
                 });
                 jobs.push((job, original));
-            }
-            if jobs.is_empty() {
-                return Ok(());
             }
             let mut predictions = self.model.predict_batch(&inputs, &self.options)?.into_iter();
             for (job, original) in jobs {
@@ -177,5 +187,6 @@ impl Pipeline {
                 }
             }
         }
+        Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! Results on stdout. Each picture is written and flushed as it comes.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Seek, Stdout, Write};
 use std::path::Path;
 
@@ -30,6 +31,8 @@ struct Coco {
     mirror: Mirror,
     images: SpooledTempFile,
     annotations: u64,
+    /// Grows if the model reports a class that has no label.
+    categories: BTreeMap<u32, Value>,
 }
 
 #[derive(Serialize)]
@@ -46,7 +49,7 @@ struct Line<'a> {
 pub struct Contents {
     pub tokens: bool,
     pub captions: bool,
-    pub categories: Vec<Value>,
+    pub categories: BTreeMap<u32, Value>,
 }
 
 pub fn category(id: u32, label: Option<&Label>) -> Value {
@@ -68,12 +71,13 @@ impl Report {
                 Style::Csv { captions: contents.captions }
             }
             Format::Coco => {
-                write!(
-                    out,
-                    "{{\"info\":{{}},\"licenses\":[],\"categories\":{},\n\"annotations\":[",
-                    json!(contents.categories)
-                )?;
-                Style::Coco(Box::new(Coco { mirror, images: SpooledTempFile::new(64 << 10), annotations: 0 }))
+                write!(out, "{{\"info\":{{}},\"licenses\":[],\"annotations\":[")?;
+                Style::Coco(Box::new(Coco {
+                    mirror,
+                    images: SpooledTempFile::new(64 << 10),
+                    annotations: 0,
+                    categories: contents.categories,
+                }))
             }
         };
         Ok(Self { out, style })
@@ -107,7 +111,7 @@ impl Report {
             write!(self.out, "],\n\"images\":[")?;
             coco.images.rewind()?;
             io::copy(&mut coco.images, &mut self.out)?;
-            writeln!(self.out, "]}}")?;
+            writeln!(self.out, "],\n\"categories\":{}}}", json!(Vec::from_iter(coco.categories.values())))?;
         }
         self.out.flush()
     }
@@ -181,6 +185,7 @@ impl Coco {
             };
             let [x0, y0, x1, y1] = detection.bounds.map(f64::from);
             self.annotations += 1;
+            self.categories.entry(detection.class_id).or_insert_with(|| category(detection.class_id, None));
             entry["id"] = json!(self.annotations);
             entry["iscrowd"] = json!(0);
             entry["area"] = json!(

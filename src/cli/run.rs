@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use pix2seq_wgpu::{ModelFile, Options, Prediction, Task, picture};
 
 use crate::args::{Format, RunArgs};
-use crate::destination::{Destination, Mirror, resolved, save_crops, save_picture};
+use crate::destination::{Destination, Mirror, resolved};
 use crate::inputs::Inputs;
+use crate::pictures::{save_crops, save_picture};
 use crate::pipeline::{Job, Original, Pipeline, Save};
 use crate::report::{Contents, Report, category};
 use crate::terminal::{picture_bar, status};
+use crate::yolo::Yolo;
 
 /// False if any picture failed.
 pub fn run(args: RunArgs) -> Result<bool> {
@@ -26,8 +28,9 @@ pub fn run(args: RunArgs) -> Result<bool> {
         args.inputs[0].display()
     );
     let report = |file: Option<&ModelFile>| {
-        let categories = file
-            .map(|file| file.class_ids().into_iter().map(|id| category(id, file.labels().get(id))).collect());
+        let categories = file.map(|file| {
+            file.class_ids().into_iter().map(|id| (id, category(id, file.labels().get(id)))).collect()
+        });
         let contents = Contents {
             tokens: args.tokens,
             captions: args.task.contains(&Task::Caption),
@@ -57,10 +60,11 @@ pub fn run(args: RunArgs) -> Result<bool> {
     pipeline.run(inputs.jobs(), |job, result| {
         failures += usize::from(result.is_err());
         bar.inc(1);
-        Ok(bar.suspend(|| match result {
+        let written = bar.suspend(|| match result {
             Ok(prediction) => report.add(&job, &prediction),
             Err(error) => fail(&mut report, &job.path, &format!("{error:#}")),
-        })?)
+        });
+        written.context("stdout")
     })?;
     bar.finish_and_clear();
     report.finish()?;
@@ -78,6 +82,7 @@ fn fail(report: &mut Report, path: &std::path::Path, cause: &str) -> std::io::Re
 fn check_formats(args: &RunArgs) -> Result<()> {
     let wants = |task| args.task.contains(&task);
     let has_shapes = wants(Task::Segment) || wants(Task::Keypoints);
+    ensure!(!args.crops || has_shapes || wants(Task::Detect), "--crops needs a task that finds objects");
     ensure!(!args.tokens || args.format == Format::Json, "--tokens needs --json");
     ensure!(
         args.format != Format::Yolo || args.output.is_some(),
@@ -110,25 +115,20 @@ fn options(args: &RunArgs, file: &ModelFile) -> Result<Options> {
 
 fn saver(args: &RunArgs, destination: Option<Destination>, file: &ModelFile) -> Result<Save> {
     let Some(destination) = destination else { return Ok(Arc::new(|_, _, _| Ok(()))) };
-    let (labels, class_ids, crops, is_yolo) =
-        (file.labels().clone(), file.class_ids(), args.crops, args.format == Format::Yolo);
-    if is_yolo {
-        destination.save_class_list(class_ids.iter().map(|&id| labels.name(id)))?;
-    }
+    let (labels, crops) = (file.labels().clone(), args.crops);
+    let yolo = (args.format == Format::Yolo).then(|| Yolo::start(&destination.folder, file)).transpose()?;
     Ok(Arc::new(move |job: &Job, original: Option<Original>, prediction: &Prediction| {
-        if is_yolo {
-            destination.save_yolo(&job.path, prediction, &class_ids)?;
+        let (target, photo) = (destination.target(&job.path)?, original.map(Original::decode).transpose()?);
+        if let Some((photo, format)) = photo.as_ref().filter(|_| crops) {
+            save_crops(&target, photo, &prediction.detections, *format)?;
         }
-        let Some(original) = original else { return Ok(()) };
-        let (target, (photo, format)) = (destination.target(&job.path)?, original.decode()?);
-        if crops {
-            save_crops(&target, &photo, &prediction.detections, format)?;
-        }
-        // Pictures with boxes drawn on them would spoil a YOLO training set.
-        if is_yolo {
-            Ok(())
-        } else {
-            save_picture(&target, &picture::draw(&photo, prediction, &labels), format)
+        match (&yolo, photo) {
+            // Pictures with boxes drawn on them would spoil a YOLO training set.
+            (Some(yolo), _) => yolo.save(&job.path, &target, prediction),
+            (None, Some((photo, format))) => {
+                save_picture(&target, &picture::draw(&photo, prediction, &labels), format)
+            }
+            (None, None) => Ok(()),
         }
     }))
 }

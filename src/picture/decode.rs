@@ -45,8 +45,11 @@ pub fn is_picture(path: impl AsRef<std::path::Path>) -> bool {
     use std::io::Read;
 
     let mut start = vec![];
-    std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok()
-        && infer::is_image(&start)
+    let is_read = std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).is_ok();
+    // BMP's mark is only "BM", which also starts notes about cars.
+    let is_bitmap =
+        || ImageReader::with_format(Cursor::new(&start), ImageFormat::Bmp).into_dimensions().is_ok();
+    is_read && infer::is_image(&start) && (!infer::image::is_bmp(&start) || is_bitmap())
 }
 
 /// Decodes JPEG, PNG, WebP, TIFF, BMP or GIF, by content, to upright 8-bit RGB with transparency over white.
@@ -72,7 +75,7 @@ fn unsupported(bytes: &[u8]) -> Error {
         }
         Some(name) => format!("{name} is not supported; use JPEG, PNG, WebP, TIFF, BMP or GIF"),
         None if bytes.is_empty() => "the file is empty".to_owned(),
-        None => "not a JPEG, PNG, WebP, TIFF, BMP or GIF picture".to_owned(),
+        None => "not in a supported format: JPEG, PNG, WebP, TIFF (not BigTIFF), BMP or GIF".to_owned(),
     })
 }
 

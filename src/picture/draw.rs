@@ -117,8 +117,13 @@ fn place(
     typeface: &Typeface,
     taken: &mut Vec<Plate>,
 ) -> (String, Plate) {
-    let full = format!("{} {:.2}", detection.label, detection.score);
-    let text = if typeface.width(&full) <= canvas.width() { full } else { detection.label.clone() };
+    let name = if typeface.can_write(&detection.label) {
+        detection.label.clone()
+    } else {
+        format!("#{}", detection.class_id)
+    };
+    let full = format!("{name} {:.2}", detection.score);
+    let text = if typeface.width(&full) <= canvas.width() { full } else { name };
     let (width, height) =
         (typeface.width(&text).min(canvas.width()), typeface.line_height().min(canvas.height()));
     let [x0, y0, x1, y1] = detection.bounds.map(|value| value.round() as u32);

@@ -31,6 +31,10 @@ impl Typeface {
         self.font.as_scaled(self.size).h_advance(self.font.glyph_id('0')).round()
     }
 
+    pub fn can_write(&self, text: &str) -> bool {
+        text.chars().all(|character| self.font.glyph_id(character).0 != 0)
+    }
+
     pub fn line_height(&self) -> u32 {
         (1.15 * self.size).ceil() as u32
     }

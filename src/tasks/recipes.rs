@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::FIRST_CLASS;
+use super::keypoints::PERSON;
 use crate::error::ensure;
 use crate::graph::config::Pix2Seq;
 use crate::{Error, Options, Result, Task};
@@ -208,7 +209,18 @@ impl Recipes {
             Options,
             "boxes only apply to the segment and keypoints tasks"
         );
-        for &(bounds @ [x0, y0, x1, y1], _) in &options.boxes {
+        ensure!(
+            options.classes.is_empty() || options.wants(Task::Detect),
+            Options,
+            "classes only filters detected objects"
+        );
+        for &(bounds @ [x0, y0, x1, y1], class_id) in &options.boxes {
+            let is_used = class_id == PERSON || options.wants(Task::Segment);
+            ensure!(
+                is_used,
+                Options,
+                "only class {PERSON} has keypoints, and the box {bounds:?} is of class {class_id}"
+            );
             let proper = x0 < x1 && y0 < y1 && bounds.iter().all(|value| value.is_finite());
             ensure!(proper, Options, "the box {bounds:?} needs x0 < x1 and y0 < y1");
         }

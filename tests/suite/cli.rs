@@ -45,8 +45,9 @@ fn folders_are_walked_in_order_and_bad_pictures_are_reported() {
     scratch.write("in/cut.png", &scratch.read("in/z.png")[..200]);
     scratch.write("in/phone.HEIC", b"\0\0\0\x18ftypheic\0\0\0\0mif1heic");
     for name in ["in/notes.txt", "in/._z.png", "in/.DS_Store"] {
-        scratch.write(name, "not a picture");
+        scratch.write(name, "BMW service notes, and not a picture");
     }
+    ["in/.thumbnails/1.png", "in/.tmp1.partial"].iter().for_each(|name| _ = scratch.scene("01", name));
     let ran = scratch.shapes("in missing.png --json");
     let expected = [
         "in/a/no-extension",
@@ -108,6 +109,23 @@ fn a_closed_pipe_ends_quietly() {
 }
 
 #[test]
+fn a_closed_pipe_ends_a_stream_that_is_still_open() {
+    let (scratch, (reader, writer)) = (Scratch::new(), std::io::pipe().unwrap());
+    scratch.scene("03", "a.png");
+    drop(reader);
+    let mut child = scratch
+        .command("run - -m shapes --device cpu")
+        .stdin(Stdio::piped())
+        .stdout(writer)
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut input = child.stdin.take().unwrap();
+    input.write_all(b"a.png\n").unwrap();
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
 fn bad_flags_get_one_line() {
     let scratch = Scratch::new();
     scratch.scene("01", "a.png");
@@ -132,6 +150,8 @@ fn bad_flags_get_one_line() {
         ("a.png --task segment --box 9,9,3,3,circle", "x0 < x1"),
         ("a.png --task segment --box 200,9,300,30,circle", "outside this 128×96 picture"),
         ("a.png --box 1,1,3,3,circle", "segment"),
+        ("a.png --task keypoints --box 1,1,3,3,circle", "only class 1"),
+        ("a.png --task caption --classes circle", "classes"),
         ("a.png -", "stdin"),
         ("empty", "no pictures in empty"),
     ];

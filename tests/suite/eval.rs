@@ -64,6 +64,37 @@ fn categories_are_matched_by_name() {
 }
 
 #[test]
+fn annotations_as_labelling_tools_write_them() {
+    let scratch = scenes(|truth| {
+        (truth["info"], truth["images"][0]["license"]) = (json!({ "year": "2024" }), json!(""));
+        let objects = truth["annotations"].as_array_mut().unwrap();
+        objects.sort_by_key(|object| object["category_id"] == 1);
+        objects.iter_mut().for_each(|object| object["segmentation"] = json!([]));
+        (objects[0]["keypoints"], objects[0]["num_keypoints"]) = (json!([]), json!(0));
+    });
+    assert!(score(&scratch, "--task keypoints --conf 0.5")["AP"].as_f64().unwrap() >= 0.90);
+    scratch
+        .run("eval --images scenes --annotations truth.json --task segment")
+        .refused(&["no annotation has a segmentation"]);
+}
+
+#[test]
+fn the_coco_output_is_scored_by_file_name() {
+    let scratch = scenes(|_| {});
+    scratch.write(
+        "found.json",
+        scratch
+            .shapes("scenes/03.png scenes/02.png scenes/01.png --greedy --conf 0 --format coco")
+            .ok()
+            .stdout,
+    );
+    assert_eq!(
+        scratch.run("eval --annotations truth.json --results found.json --limit 3 --json").json(),
+        score(&scratch, "--greedy --limit 3")
+    );
+}
+
+#[test]
 fn mismatched_files_are_refused() {
     let scratch = scenes(|_| {});
     let results = |entries: Value, task: &str| {

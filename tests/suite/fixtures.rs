@@ -135,12 +135,11 @@ fn full_size(name: &str, preset: &str, on: On) {
     let (classes, scores): (Vec<_>, Vec<_>) =
         records.chunks_exact(5).map(|o| (o[4].class_token - 100, o[4].class_probability)).unzip();
     assert_eq!(classes, expected.get::<u32>("greedy_class")[..classes.len()]);
-    // A score's relative error is its logit's absolute one, and the logits are about ten in size.
     assert_close(
         &format!("{name} {on:?} scores"),
         &scores,
         &expected.get("greedy_score")[..scores.len()],
-        10.0 * on.limit(),
+        on.limit(),
     );
 }
 

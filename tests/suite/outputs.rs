@@ -55,6 +55,28 @@ fn inputs_are_never_overwritten() {
     }
 }
 
+#[test]
+fn only_an_earlier_runs_files_are_replaced() {
+    let scratch = Scratch::new();
+    for extension in ["bmp", "gif", "jpg", "png", "tif", "webp"] {
+        scratch.scene("01", format!("in/1.{extension}"));
+    }
+    (0..2).for_each(|_| _ = scratch.shapes("in -o out --crops").ok());
+    scratch.shapes("out").ok();
+
+    let own = std::fs::read(scratch.scene("02", "in/best/1.png")).unwrap();
+    scratch.shapes("in -o in/best").refused(&["overwrite", "did not draw"]);
+    assert_eq!(scratch.read("in/best/1.png"), own);
+
+    scratch.scene("01", "solo/1.png");
+    scratch.write("labels/1.txt", "0 0.5 0.5 0.1 0.1");
+    scratch.shapes("solo -o labels --format yolo").refused(&["overwrite", "1.txt"]);
+    assert_eq!(scratch.text("labels/1.txt"), "0 0.5 0.5 0.1 0.1");
+    ["0.5", "0"]
+        .iter()
+        .for_each(|conf| _ = scratch.shapes(&format!("in -o new --format yolo --conf {conf}")).ok());
+}
+
 #[cfg(unix)]
 #[test]
 fn links_cannot_lead_an_output_onto_an_input() {
@@ -73,7 +95,7 @@ fn yolo_has_contiguous_ids_and_one_file_for_each_picture() {
     scratch.shapes("in -o out --format yolo --greedy").ok();
     assert_eq!(
         scratch.files("out"),
-        ["a/1.jpg.txt", "a/1.png.txt", "b/1.txt", "classes.png.txt", "classes.txt"]
+        [".pix2seq-wgpu", "a/1.jpg.txt", "a/1.png.txt", "b/1.txt", "classes.png.txt", "classes.txt"]
     );
     assert_eq!(scratch.text("out/classes.txt"), "triangle\ncircle\nsquare\n");
     assert_eq!(scratch.text("out/a/1.jpg.txt"), "0 0.169293 0.278214 0.291336 0.388448\n");
@@ -132,5 +154,5 @@ fn a_full_disk_is_an_error() {
     let scratch = with_namesakes();
     let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
     crate::support::command::finish(scratch.command("run in -m shapes --json").stdout(full))
-        .refused(&["No space left"]);
+        .refused(&["stdout", "No space left"]);
 }
