@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2034
 # Sourced by the other tools. Each function makes one thing available, and installs it only if it is missing.
 # Downloads go to a folder of their own, except for system packages.
 

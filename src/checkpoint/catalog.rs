@@ -19,6 +19,7 @@ pub struct Published {
     /// What it is for.
     pub summary: &'static str,
     /// Its folder in Google's bucket, or its repository on the Hugging Face hub.
+    #[cfg_attr(not(feature = "download"), allow(dead_code))]
     pub(crate) location: String,
     kind: Kind,
 }

@@ -35,7 +35,7 @@ const WHITE: [u8; 3] = [255; 3];
 pub fn draw(picture: &DynamicImage, prediction: &Prediction, labels: &Labels) -> RgbImage {
     let mut canvas = flatten(picture).into_owned();
     let side = (canvas.width() as f32 * canvas.height() as f32).sqrt();
-    let (typeface, thickness) = (Typeface::new((side / 34.0).max(11.0)), (side / 260.0).round().max(1.0));
+    let (typeface, thickness) = (Typeface::new((side / 34.0).max(11.0)), (side / 300.0).ceil());
     let colour = |detection: &Detection| COLOURS[detection.class_id as usize % COLOURS.len()];
 
     // Worst first, so that the best ends on top.
