@@ -1,11 +1,14 @@
 //! Listing, checking, timing and tuning devices: what `devices`, `doctor`, `bench` and `tune` run.
 
 mod bench;
+mod masks;
 mod tune;
+mod workload;
 
 use serde::Serialize;
 
-pub use bench::{Benchmark, KernelTime, MaskBenchmark, bench, bench_masks};
+pub use bench::{Benchmark, Footprint, KernelTime, bench, footprint};
+pub use masks::{MaskBenchmark, bench_masks};
 pub use tune::{Tuned, tune};
 
 use crate::engine::cases::Case;

@@ -119,7 +119,9 @@ impl ModelFile {
     /// Writes the converted file. It appears whole or not at all.
     #[cfg(not(target_family = "wasm"))]
     pub fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
-        use safetensors::tensor::TensorView;
+        use std::io::Write;
+
+        use safetensors::tensor::{Metadata, TensorInfo};
 
         let Weights::Stored(tensors) = &self.weights else {
             return Err(Error::Options("generated weights cannot be saved".into()));
@@ -130,15 +132,17 @@ impl ModelFile {
             .map(|(key, tensor)| (key.as_str(), Dtype::F32, tensor.shape.clone(), tensor.bytes()));
         let tokenizer =
             self.tokenizer.as_deref().map(|bytes| (TOKENIZER, Dtype::U8, vec![bytes.len()], bytes));
-        let view = |(key, dtype, shape, bytes)| {
-            (key, TensorView::new(dtype, shape, bytes).expect("sizes were checked"))
-        };
-        let views: Vec<_> = weights.chain(tokenizer).map(view).collect();
-
         let manifest = serde_json::to_string(&self.manifest).expect("plain data");
-        let mut checksums: BTreeMap<_, _> =
-            views.par_iter().map(|(key, view)| (*key, checksum(view.data()))).collect();
-        checksums.insert("manifest", checksum(manifest.as_bytes()));
+        let mut checksums = BTreeMap::from([("manifest", checksum(manifest.as_bytes()))]);
+        let (mut entries, mut blocks, mut end) = (vec![], vec![], 0);
+        for (key, dtype, shape, bytes) in weights.chain(tokenizer) {
+            entries
+                .push((key.to_owned(), TensorInfo { dtype, shape, data_offsets: (end, end + bytes.len()) }));
+            checksums.insert(key, checksum(bytes));
+            blocks.push(bytes);
+            end += bytes.len();
+        }
+
         let checksums = serde_json::to_string(&checksums).expect("plain data");
         let fields = [
             ("format", FORMAT),
@@ -147,17 +151,14 @@ impl ModelFile {
             ("checksums", &checksums),
         ];
         let fields = fields.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let header = Metadata::new(Some(fields.into()), entries).expect("sizes were checked");
+        let mut header = serde_json::to_vec(&header).expect("plain data");
+        header.resize(header.len().next_multiple_of(8), b' ');
+        // The library's own writer would make a file that only its owner can read.
         super::disk::replace(path.as_ref(), |file| {
-            // The library swaps in a file of its own, which only its owner could read.
-            let permissions = file.as_file().metadata()?.permissions();
-            safetensors::serialize_to_file(views, Some(fields.into()), file.path()).map_err(|error| {
-                match error {
-                    safetensors::SafeTensorError::IoError(error) => error,
-                    other => std::io::Error::other(other),
-                }
-            })?;
-            std::fs::set_permissions(file.path(), permissions)?;
-            std::fs::OpenOptions::new().write(true).open(file.path())?.sync_all()
+            file.write_all(&[&(header.len() as u64).to_le_bytes()[..], &header].concat())?;
+            blocks.iter().try_for_each(|bytes| file.write_all(bytes))?;
+            file.as_file().sync_all()
         })
     }
 

@@ -222,7 +222,7 @@ pub struct BenchArgs {
     /// detect, or segment for 10 objects with 8 outlines each
     #[arg(long, value_enum, default_value = "detect", hide_possible_values = true)]
     pub task: Task,
-    /// Timed runs, after one to warm up
+    /// Timed runs, after one to warm up; 0 only counts dispatches and GPU memory
     #[arg(long, value_name = "N", default_value_t = 5)]
     pub runs: usize,
     /// List each kernel's GPU time, GFLOP/s and GB/s

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, bail, ensure};
-use pix2seq_wgpu::diagnostics::{self, Benchmark};
+use anyhow::{Result, ensure};
+use pix2seq_wgpu::diagnostics::{self, Benchmark, MaskBenchmark, Tuned};
 use pix2seq_wgpu::{Model, ModelFile, Task};
 use pollster::block_on;
 use serde_json::{Value, json};
@@ -27,7 +27,16 @@ fn load(args: &TimingArgs) -> Result<Model> {
     Ok(model)
 }
 
-fn print_json(args: &TimingArgs, model: &Model, mut figures: Value) -> Result<()> {
+/// Prints the figures as JSON, or else calls `table`.
+fn report(
+    args: &TimingArgs,
+    model: &Model,
+    mut figures: Value,
+    table: impl FnOnce() -> io::Result<()>,
+) -> Result<()> {
+    if !args.json {
+        return Ok(table()?);
+    }
     figures["model"] = json!(args.model.model.to_string_lossy());
     figures["weights"] = json!(if model.file().is_generated() { "generated" } else { "stored" });
     figures["device"] = json!(model.device().to_string());
@@ -36,21 +45,26 @@ fn print_json(args: &TimingArgs, model: &Model, mut figures: Value) -> Result<()
 }
 
 pub fn bench(BenchArgs { timing, task, runs, profile }: BenchArgs) -> Result<()> {
-    match task {
-        Task::Detect => {
-            let model = load(&timing)?;
-            let figures = block_on(diagnostics::bench(&model, timing.batch, runs, profile))?;
-            if timing.json {
-                print_json(&timing, &model, json!(figures))
-            } else {
-                Ok(print_table(&figures, &model)?)
-            }
-        }
-        Task::Segment => {
-            ensure!(timing.batch == 1 && !profile, "--batch and --profile do not apply to --task segment");
-            masks(&timing, runs)
-        }
-        _ => bail!("bench takes --task detect or segment"),
+    let wants_masks = task == Task::Segment;
+    ensure!(wants_masks || task == Task::Detect, "bench takes --task detect or segment");
+    ensure!(
+        !wants_masks || (timing.batch == 1 && !profile),
+        "--batch and --profile do not apply to --task segment"
+    );
+    ensure!(runs > 0 || !profile, "--profile needs at least one run");
+    let model = load(&timing)?;
+    if runs == 0 {
+        let figures = block_on(diagnostics::footprint(&model, timing.batch, wants_masks))?;
+        let (dispatches, megabytes) = (figures.dispatches_per_token, figures.gpu_bytes as f64 / 1e6);
+        report(&timing, &model, json!(figures), || {
+            writeln!(io::stdout(), "dispatches per token {dispatches}, GPU memory {megabytes:.1} MB")
+        })
+    } else if wants_masks {
+        let figures = block_on(diagnostics::bench_masks(&model, runs))?;
+        report(&timing, &model, json!(figures), || print_masks(&figures, &model))
+    } else {
+        let figures = block_on(diagnostics::bench(&model, timing.batch, runs, profile))?;
+        report(&timing, &model, json!(figures), || print_table(&figures, &model))
     }
 }
 
@@ -81,12 +95,7 @@ fn print_table(figures: &Benchmark, model: &Model) -> io::Result<()> {
     })
 }
 
-fn masks(args: &TimingArgs, runs: usize) -> Result<()> {
-    let model = load(args)?;
-    let figures = block_on(diagnostics::bench_masks(&model, runs))?;
-    if args.json {
-        return print_json(args, &model, json!(figures));
-    }
+fn print_masks(figures: &MaskBenchmark, model: &Model) -> io::Result<()> {
     let (mut out, share) = (io::stdout().lock(), figures.together_ms / figures.separate_ms);
     writeln!(out, "{} outlines of {} tokens", figures.sequences, figures.tokens)?;
     writeln!(out, "one at a time {:>10.1} ms", figures.separate_ms)?;
@@ -102,12 +111,13 @@ pub fn tune(args: TimingArgs) -> Result<()> {
     let model = load(&args)?;
     let sites =
         block_on(diagnostics::tune(&model, args.batch, |variant| status(format!("timing {variant}"))))?;
-    if args.json {
-        return print_json(&args, &model, json!({ "batch": args.batch, "sites": sites }));
-    }
+    report(&args, &model, json!({ "batch": args.batch, "sites": sites }), || print_sites(&sites))
+}
+
+fn print_sites(sites: &[Tuned]) -> io::Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out, "{:<44} {:>10} {:>10}  WINNER", "SHAPE", "DEFAULT MS", "BEST MS")?;
-    for site in &sites {
+    for site in sites {
         let winner = if site.winner == site.default {
             format!("{} (the default)", site.winner)
         } else {

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use web_time::Instant;
 
-use crate::checkpoint::noise;
-use crate::engine::{Engine, Lease, Program, Prompt, Request, Session, Shape};
+use super::masks::Outlines;
+use super::workload::{Workload, counts, median, milliseconds};
+use crate::engine::{Program, Request};
 use crate::error::ensure;
-use crate::gpu::{Counts, Timing};
-use crate::graph::config::Architecture;
-use crate::tasks::{Detect, Recipe, Vocabulary, generate_all};
-use crate::{Batch, Model, Options, Result, Task};
+use crate::gpu::Timing;
+use crate::tasks::even_share;
+use crate::{Model, Result};
 
 /// Median times, and counts of what the GPU was asked to do. The counts are zero on the CPU.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -60,84 +59,35 @@ pub struct KernelTime {
     pub gigabytes_per_second: f64,
 }
 
-/// Ten objects with eight outlines each, decoded together and one by one.
+/// What a model takes on a GPU, from planning and allocating it without running it.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct MaskBenchmark {
-    /// Outlines in all.
-    pub sequences: usize,
-    /// Generated for each.
-    pub tokens: usize,
-    /// The median for all of them together.
-    pub together_ms: f64,
-    /// One pass over all of them, one at a time.
-    pub separate_ms: f64,
-    /// With detection planned.
-    pub detect_gpu_bytes: usize,
-    /// With detection and masks planned.
+pub struct Footprint {
+    /// In detection's step.
+    pub dispatches_per_token: usize,
+    /// Of every live buffer, weights included.
     pub gpu_bytes: usize,
 }
 
-/// A detection's worth of work for one model.
-pub(super) struct Workload {
-    pub shape: Shape,
-    prompts: Vec<Prompt>,
-    /// None for DETR.
-    generation: Option<(Vocabulary, Recipe, usize)>,
-}
-
-impl Workload {
-    pub fn new(model: &Model, batch: usize) -> Result<Self> {
-        model.check(&Options { batch: Batch::Exact(batch), ..Options::default() })?;
-        let size = match &model.engine.architecture {
-            Architecture::Pix2seq(model) => model.image_size,
-            Architecture::Detr(model) => [model.shortest_edge, model.shortest_edge * 4 / 3],
-        };
-        let generation = model.file().manifest().tasks.and_then(|recipes| {
-            recipes.detect.map(|Detect { recipe, objects, .. }| (recipes.vocabulary, recipe, 5 * objects))
-        });
-        let prompts = generation.map_or(vec![], |(_, recipe, _)| vec![recipe.for_picture(); batch]);
-        Ok(Self { shape: Shape { batch, size }, prompts, generation })
+/// Plans detection at this batch size and, with `masks`, also 80 outlines.
+pub async fn footprint(model: &Model, batch: usize, masks: bool) -> Result<Footprint> {
+    ensure!(
+        model.device().is_gpu(),
+        Options,
+        "only a GPU's dispatches and memory are counted, and this run is on the CPU"
+    );
+    let workload = Workload::new(model, batch)?;
+    let (mut session, mut dispatches_per_token) = (workload.session(&model.engine).await?, 0);
+    if let Some(request) = workload.request() {
+        dispatches_per_token = session.start(request).await?.gpu().map_or(0, |step| step.dispatches());
     }
-
-    pub fn request(&self) -> Option<Request<'_>> {
-        let (vocabulary, recipe, new_tokens) = self.generation?;
-        Some(Request {
-            prompts: &self.prompts,
-            new_tokens,
-            sampler: vocabulary.sampler(recipe.sampling, 0),
-            ending: None,
-        })
+    if masks {
+        let outlines = Outlines::new(model)?;
+        let prompts = &outlines.prompts[..even_share(outlines.prompts.len(), outlines.together)];
+        session.start(Request { prompts, ..outlines.request() }).await?;
     }
-
-    pub async fn session<'a>(&self, engine: &'a Engine) -> Result<Lease<'a>> {
-        let mut session = engine.session(self.shape).await?;
-        let pixels: Vec<_> = noise(0, self.shape.size[0] * self.shape.size[1] * 3).map(f32::abs).collect();
-        session.load(vec![&pixels[..]; self.shape.batch]);
-        Ok(session)
-    }
-
-    async fn decode(&self, session: &mut Session) -> Result<()> {
-        match self.request() {
-            Some(request) => session.generate(request).await.map(drop),
-            None => session.encoder.finish().await,
-        }
-    }
-}
-
-fn counts(model: &Model) -> Counts {
-    model.engine.executor.gpu().map(|executor| executor.gpu.counts()).unwrap_or_default()
-}
-
-pub(super) async fn milliseconds<T>(work: impl Future<Output = Result<T>>) -> Result<f64> {
-    let start = Instant::now();
-    work.await?;
-    Ok(start.elapsed().as_secs_f64() * 1e3)
-}
-
-fn median(mut times: Vec<f64>) -> f64 {
-    times.sort_by(f64::total_cmp);
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2.0
+    session.encoder.finish().await?;
+    Ok(Footprint { dispatches_per_token, gpu_bytes: counts(model).bytes })
 }
 
 /// Times detection `runs` times, after one run to warm up.
@@ -222,51 +172,4 @@ async fn kernel_times(stage: &'static str, program: &mut Program, repeats: usize
         }
     };
     Ok(kernels.into_iter().map(summary).collect())
-}
-
-/// Times the outlines of ten objects together, `runs` times, and then one at a time.
-pub async fn bench_masks(model: &Model, runs: usize) -> Result<MaskBenchmark> {
-    const OBJECTS: u32 = 10;
-    const SAMPLES: u32 = 8;
-    ensure!(runs > 0, Options, "runs must be at least 1");
-    model.check(&Options { tasks: vec![Task::Segment], ..Options::default() })?;
-    let (vocabulary, task) = model
-        .file()
-        .manifest()
-        .tasks
-        .and_then(|all| Some((all.vocabulary, all.segment?)))
-        .expect("just checked");
-    let workload = Workload::new(model, 1)?;
-    let mut session = workload.session(&model.engine).await?;
-    session.encode().await?;
-    workload.decode(&mut session).await?;
-    let detect_gpu_bytes = counts(model).bytes;
-
-    let prompt = |index: u32| {
-        let start = f64::from(index / SAMPLES) / f64::from(2 * OBJECTS);
-        task.recipe.for_object(
-            [start, start, start + 0.4, start + 0.4].map(|value| vocabulary.token(value)),
-            1,
-            index % SAMPLES,
-        )
-    };
-    let prompts: Vec<_> = (0..OBJECTS * SAMPLES).map(prompt).collect();
-    let (tokens, sampler) = (2 * task.points, vocabulary.sampler(task.recipe.sampling, 0));
-    let request = Request { prompts: &prompts, new_tokens: tokens, sampler, ending: None };
-    let together = model.most_sequences(prompts[0].tokens.len() + tokens);
-    let mut times = vec![];
-    for _ in 0..=runs {
-        times.push(milliseconds(generate_all(&mut session, request, together)).await?);
-    }
-    let gpu_bytes = counts(model).bytes;
-    session.generate(Request { prompts: &prompts[..1], ..request }).await?;
-    let separate_ms = milliseconds(generate_all(&mut session, request, 1)).await?;
-    Ok(MaskBenchmark {
-        sequences: prompts.len(),
-        tokens,
-        together_ms: median(times.split_off(1)),
-        separate_ms,
-        detect_gpu_bytes,
-        gpu_bytes,
-    })
 }

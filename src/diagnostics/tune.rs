@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::bench::{Workload, milliseconds};
+use super::workload::{Workload, milliseconds};
 use crate::engine::{Engine, Executor, Program, check};
 use crate::gpu::variants::{Variant, Winners};
 use crate::gpu::{self, lower::Target};

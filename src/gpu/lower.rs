@@ -127,6 +127,11 @@ impl Lowering<'_> {
     }
 }
 
+/// For a site's name: a count that grows with the batch, rounded up so that nearby batch sizes share a winner.
+fn about(count: usize) -> String {
+    format!("~{}", count.next_power_of_two())
+}
+
 fn vectors(vectors: &[&Weight]) -> (Source, Element) {
     (Source::Upload(Upload::Vectors(vectors.iter().copied().cloned().collect())), Element::Octet)
 }

@@ -15,22 +15,28 @@ pub const MAX_PIXELS: u64 = 250_000_000;
 /// The largest picture at 16-bit RGBA, uncompressed, with room to spare.
 const MAX_BYTES: u64 = 9 * MAX_PIXELS;
 
+/// Enough of a file to tell its format and, as a rule, its size.
+const START_BYTES: u64 = 4096;
 const CONVERT: &str = "convert it first, as with `magick INPUT photo.jpg`";
 
-/// Reads a picture's file, for [`decode`].
+/// Reads a picture's file, for [`decode`]. If its start shows that it will be refused, the rest is not read.
 #[cfg(not(target_family = "wasm"))]
 pub fn read(path: impl AsRef<std::path::Path>) -> Result<Vec<u8>> {
     use std::io::Read;
 
-    let path = path.as_ref();
-    let file = std::fs::File::open(path).map_err(Error::io(path))?;
-    let length = file.metadata().map_err(Error::io(path))?.len();
-    if length > MAX_BYTES {
-        return Err(Error::io(path)(std::io::Error::other("larger than any picture within the pixel limit")));
-    }
-    let mut bytes = Vec::with_capacity(length as usize);
-    file.take(MAX_BYTES).read_to_end(&mut bytes).map_err(Error::io(path))?;
-    Ok(bytes)
+    let read = || {
+        let (mut file, mut bytes) = (std::fs::File::open(&path)?, vec![]);
+        file.by_ref().take(START_BYTES).read_to_end(&mut bytes)?;
+        let size = |format| ImageReader::with_format(Cursor::new(&bytes), format).into_dimensions().ok();
+        if !format_of(&bytes).is_ok_and(|format| size(format).is_none_or(|size| check_size(size).is_ok())) {
+            return Ok(bytes);
+        }
+        if file.metadata()?.len() > MAX_BYTES {
+            return Err(std::io::Error::other("larger than any picture within the pixel limit"));
+        }
+        file.take(MAX_BYTES).read_to_end(&mut bytes).map(|_| bytes)
+    };
+    read().map_err(Error::io(path.as_ref()))
 }
 
 /// [`read`], then [`decode`].
@@ -45,7 +51,8 @@ pub fn is_picture(path: impl AsRef<std::path::Path>) -> bool {
     use std::io::Read;
 
     let mut start = vec![];
-    let is_read = std::fs::File::open(path).and_then(|file| file.take(4096).read_to_end(&mut start)).is_ok();
+    let is_read =
+        std::fs::File::open(path).and_then(|file| file.take(START_BYTES).read_to_end(&mut start)).is_ok();
     // BMP's mark is only "BM", which also starts notes about cars.
     let is_bitmap =
         || ImageReader::with_format(Cursor::new(&start), ImageFormat::Bmp).into_dimensions().is_ok();
@@ -54,17 +61,17 @@ pub fn is_picture(path: impl AsRef<std::path::Path>) -> bool {
 
 /// Decodes JPEG, PNG, WebP, TIFF, BMP or GIF, by content, to upright 8-bit RGB with transparency over white.
 pub fn decode(bytes: &[u8]) -> Result<DynamicImage> {
-    let format = image::guess_format(bytes)
-        .ok()
-        .filter(ImageFormat::reading_enabled)
-        .ok_or_else(|| unsupported(bytes))?;
-    let decode =
-        || if format == ImageFormat::Jpeg { decode_jpeg(bytes) } else { decode_other(bytes, format) };
-    let (picture, orientation) = decode()?;
+    let format = format_of(bytes)?;
+    let (picture, orientation) =
+        if format == ImageFormat::Jpeg { decode_jpeg(bytes) } else { decode_other(bytes, format) }?;
     let mut picture =
         if picture.as_rgb8().is_some() { picture } else { flatten(&picture).into_owned().into() };
     picture.apply_orientation(orientation);
     Ok(picture)
+}
+
+fn format_of(bytes: &[u8]) -> Result<ImageFormat> {
+    image::guess_format(bytes).ok().filter(ImageFormat::reading_enabled).ok_or_else(|| unsupported(bytes))
 }
 
 fn unsupported(bytes: &[u8]) -> Error {

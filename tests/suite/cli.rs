@@ -226,7 +226,7 @@ fn tuning_is_cached_and_leaves_the_answers_right() {
     saved["winners"].as_object_mut().unwrap().values_mut().for_each(|winner| *winner = json!("matrix_step"));
     scratch.write(format!("cache/{name}"), saved.to_string());
     assert_eq!(
-        scratch.run("bench -m shapes --device gpu --runs 1 --json").json()["dispatches_per_token"],
+        scratch.run("bench -m shapes --device gpu --runs 0 --json").json()["dispatches_per_token"],
         36
     );
 }

@@ -9,6 +9,7 @@ use pix2seq_wgpu::image::{DynamicImage, ImageEncoder, ImageFormat, Rgb, RgbImage
 use pix2seq_wgpu::{ModelFile, Options, Task, picture};
 
 use crate::shapes::assert_same_objects;
+use crate::support::command::Scratch;
 use crate::support::{On, json_fixture, scene};
 
 pub fn encode(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
@@ -143,6 +144,16 @@ fn other_formats_and_absurd_sizes_are_refused_by_name() {
     for (bytes, words) in cases {
         let message = picture::decode(bytes).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");
+    }
+}
+
+#[test]
+fn a_file_that_will_be_refused_is_not_read_whole() {
+    let (scratch, mut huge) = (Scratch::new(), encode(&scene("01.png"), ImageFormat::Bmp));
+    huge[18..26].copy_from_slice(bytemuck::bytes_of(&[20_000u32; 2]));
+    for (bytes, words) in [(huge, "over the limit"), (vec![0; 1 << 20], "not in a supported format")] {
+        let start = picture::read(scratch.write("file", bytes)).unwrap();
+        assert!(start.len() <= 4096 && picture::decode(&start).unwrap_err().to_string().contains(words));
     }
 }
 

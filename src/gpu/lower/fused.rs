@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::ops::{TOKEN_THREADS, attend_loops};
-use super::{Lowering, vectors};
+use super::{Lowering, about, vectors};
 use crate::gpu::launch::{Element, Launch, Source};
 use crate::gpu::layout::octets;
 use crate::gpu::variants::{FusedStep, StepShape, Variant};
@@ -40,7 +40,7 @@ impl Lowering<'_> {
 
         let choice = step_shape(blocks).map(|shape| {
             let StepShape { sequences, width, hidden, heads, keys } = shape;
-            let site = format!("step {sequences}x{width}x{hidden} heads {heads} keys {keys}");
+            let site = format!("step {}x{width}x{hidden} heads {heads} keys {keys}", about(sequences));
             self.choose(site, self.target.capabilities.steps(shape))
         });
         match choice {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Lowering, slot_as, vectors};
+use super::{Lowering, about, slot_as, vectors};
 use crate::gpu::launch::{Element, Launch};
 use crate::gpu::layout::octets;
 use crate::gpu::variants::Variant;
@@ -37,7 +37,7 @@ impl Lowering<'_> {
     fn matmul(&mut self, op: &Matmul, typical_rows: usize) -> Launch {
         let (x, weight, rows, columns) = (op.x, &op.linear.weight, op.out.rows(), op.out.channels);
         let shape = op.window.map_or(String::new(), |w| format!(" window {}/{}", w.size, w.stride));
-        let site = format!("matmul {typical_rows}x{}x{columns}{shape}", weight.rows);
+        let site = format!("matmul {}x{}x{columns}{shape}", about(typical_rows), weight.rows);
         let choice =
             self.choose(site, self.target.capabilities.tiles(typical_rows, columns, self.target.half));
 
@@ -118,7 +118,7 @@ impl Lowering<'_> {
         let (head_width, keys) = (op.out.channels / op.heads, typical.keys.tensor);
         let site = format!(
             "attention {}x{}x{}x{head_width}",
-            keys.batch * op.heads,
+            about(keys.batch * op.heads),
             typical.queries(),
             keys.tokens()
         );
