@@ -11,6 +11,7 @@ cd "$ROOT"
 has() { command -v "$1" >/dev/null; }
 say() { printf '\n== %s\n' "$*" >&2; }
 fail() { echo "error: $*" >&2; exit 1; }
+locked_version() { grep -A1 "^name = \"$1\"$" Cargo.lock | sed -n 's/version = "\(.*\)"/\1/p'; }
 as_root() { if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi; }
 
 debian_packages() {

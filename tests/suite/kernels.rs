@@ -67,7 +67,7 @@ fn matmul_in_every_tile() {
 /// Mesa's software driver computes NVIDIA's 16×16 fragments without listing them, and with its 8 lanes it also
 /// stands for a driver that makes more subgroups than a kernel asked for.
 #[test]
-#[ignore = "needs lavapipe 26 or later; tools/test all"]
+#[ignore = "needs lavapipe 26 or later; tools/test drivers"]
 fn cooperative_kernels_as_other_gpus_would_run_them() {
     let (gpu, mut target) = offered(true);
     assert!(target.capabilities.cooperative.is_some() && gpu.info.name.contains("llvmpipe"));

@@ -51,8 +51,12 @@ pub struct Client {
 impl Client {
     /// `patience` bounds each wait for more bytes. The bearer `token` is not passed on to redirects.
     pub fn new(patience: Duration, token: Option<String>) -> Self {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, which public files do not need")]
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
         let config = Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
+            .tls_config(tls.build())
             .user_agent(concat!("pix2seq-wgpu/", env!("CARGO_PKG_VERSION")))
             .timeout_resolve(Some(FIRST_CONTACT))
             .timeout_connect(Some(FIRST_CONTACT))
