@@ -18,7 +18,7 @@ use crate::{Error, Result};
 
 const FORMAT: &str = "pix2seq-wgpu";
 const FORMAT_VERSION: &str = "1";
-const TOKENIZER: &str = "tokenizer.model";
+pub(super) const TOKENIZER: &str = "tokenizer.model";
 
 /// Everything about a model but its weights and tokenizer.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,12 +11,11 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::disk::{map, read_json, read_text};
+use super::file::TOKENIZER;
 use super::tensors::{Block, Located, Tensors};
 use super::{Labels, Manifest, ModelFile, bundle};
 use crate::error::ensure;
 use crate::{Error, Result};
-
-pub(super) const TOKENIZER: &str = "tokenizer.model";
 
 impl ModelFile {
     /// Opens a converted file, or a checkpoint's folder as Google's code or transformers saves it.

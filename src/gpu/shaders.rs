@@ -7,6 +7,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 
 use super::launch::Kernel;
+use crate::checkpoint::checksum;
 
 macro_rules! sources {
     ($($name:literal),* $(,)?) => {
@@ -69,5 +70,5 @@ impl Kernel {
 
 /// Changes with the shaders, so that what was measured or checked with others is not reused.
 pub fn shaders_checksum() -> u32 {
-    crc_fast::crc32_iscsi(SOURCES.iter().map(|(_, source)| *source).collect::<String>().as_bytes())
+    checksum(SOURCES.iter().map(|(_, source)| *source).collect::<String>().as_bytes())
 }

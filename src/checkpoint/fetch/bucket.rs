@@ -12,7 +12,8 @@ use crate::checkpoint::bundle::{self, Entry};
 use crate::checkpoint::cache::Progress;
 use crate::checkpoint::catalog::Published;
 use crate::checkpoint::disk::map;
-use crate::checkpoint::folder::{TOKENIZER, read_bundle};
+use crate::checkpoint::file::TOKENIZER;
+use crate::checkpoint::folder::read_bundle;
 use crate::graph::config::Architecture;
 use crate::graph::decoder::{POSITION_EMBEDDING, TOKEN_EMBEDDING};
 
