@@ -4,8 +4,6 @@
 use std::sync::Arc;
 
 use pix2seq_wgpu::checkpoint::{Generated, noise};
-use pix2seq_wgpu::engine::Executor;
-use pix2seq_wgpu::engine::cases::{Case, GREEDY, Product};
 use pix2seq_wgpu::gpu::{self, Timing, lower::Target};
 use pix2seq_wgpu::graph::Activation::{Gelu, Relu};
 use pix2seq_wgpu::graph::Kind::{Compact, Full, Raw};
@@ -13,6 +11,8 @@ use pix2seq_wgpu::graph::Window;
 use pix2seq_wgpu::graph::config::Stack;
 use pix2seq_wgpu::graph::decoder::Decoding;
 use pix2seq_wgpu::graph::sequence::Sampler;
+use pix2seq_wgpu::runtime::Executor;
+use pix2seq_wgpu::runtime::cases::{Case, GREEDY, Product};
 use pix2seq_wgpu::{Device, DeviceChoice, Result};
 
 fn cases() -> Vec<(&'static str, Case)> {
@@ -22,9 +22,9 @@ fn cases() -> Vec<(&'static str, Case)> {
         ..Product::PLAIN
     };
     let stream = Product { residual: true, kinds: [Compact, Full], ..Product::PLAIN };
-    let step = |width, heads, keys, images| {
+    let step = |width, heads, keys, images, window| {
         let stack = Stack { layers: 1, width, hidden: 4 * width, heads };
-        Case::decoder(stack, keys, Decoding { images, per_image: 1, length: 252 }, 250, None)
+        Case::decoder(stack, keys, Decoding { images, per_image: 1, length: 251 + window, window }, 250)
     };
     let sample = |vocabulary| {
         let logits: Vec<_> = noise(0, vocabulary).map(|x| 8.0 * x).collect();
@@ -40,8 +40,9 @@ fn cases() -> Vec<(&'static str, Case)> {
         ("resnet last 3x3", Case::matmul([1, 20, 20, 512], 512, convolution(3, 1))),
         ("resnet 1x1", Case::matmul([1, 40, 40, 256], 1024, Product { residual: true, ..convolution(1, 1) })),
         ("resnet attention", Case::attention([1, 400, 400], 8, 32)),
-        ("resnet step", step(256, 8, 400, 1)),
-        ("resnet step, batch 32", step(256, 8, 400, 32)),
+        ("resnet step", step(256, 8, 400, 1, 1)),
+        ("resnet step, window 8", step(256, 8, 400, 1, 8)),
+        ("resnet step, batch 32, window 4", step(256, 8, 400, 32, 4)),
         ("resnet sample", sample(3000)),
         ("vit-b norm", Case::layer_norm(1600, 768, Compact)),
         ("vit-b positions", Case::add_rows([1, 1600, 768], 0)),
@@ -51,15 +52,16 @@ fn cases() -> Vec<(&'static str, Case)> {
         ),
         ("vit-b MLP down", Case::matmul([1, 1, 1600, 3072], 768, stream)),
         ("vit-b attention", Case::attention([1, 1600, 1600], 12, 64)),
-        ("vit-b step", step(512, 16, 1600, 1)),
-        ("vit-b step, batch 32", step(512, 16, 1600, 32)),
+        ("vit-b step", step(512, 16, 1600, 1, 1)),
+        ("vit-b step, window 8", step(512, 16, 1600, 1, 8)),
+        ("vit-b step, batch 32, window 4", step(512, 16, 1600, 32, 4)),
         ("multitask sample", sample(35_000)),
     ]
 }
 
 /// Each launch's least time. Inputs are written afresh, which also resets a decoder's cursors.
 async fn time(case: &Case, executor: &Executor, runs: usize) -> Result<Vec<Timing>> {
-    let (mut program, mut best) = (executor.compile(&case.graph, None).await?, Vec::<Timing>::new());
+    let (mut program, mut best) = (case.load(executor).await?, Vec::<Timing>::new());
     for _ in 0..runs {
         case.inputs.iter().for_each(|(name, values)| program.write(name, 0, values));
         let mut timings = program.gpu_mut().expect("a GPU").profile().await?;

@@ -1,38 +1,108 @@
-// Attention for queries that are given, a workgroup to a head. With a cache, it takes all of a sequence's new
-// tokens: it appends their keys and values, then lets each attend to those up to itself.
-//   query         [rows, ..]; with a cache [sequences, tokens, 3 × width]
-//   keys, values  [batch, keys, ..]
-//   out           [rows, width]
-#include "common/norm.wgsl"
-#include "common/fold.wgsl"
+// A decoder's attention over a cache. A workgroup takes one head of a tile of rows, over one of `splits` runs of keys.
+//
+// With an `inner` weight it starts from the residual stream, and makes its own queries. If it also `remembers`, it
+// makes keys and values too, and the tile is a sequence's whole window. Otherwise it is given `query` [rows, ..].
+// With an `outer` weight it ends the block, and writes its head's part of the next stream. Otherwise it writes
+// `out` [rows, width], or with several splits [splits, rows, heads, head + 1], for `project` to merge.
+#include "common/rows.wgsl"
+#include "common/cache.wgsl"
 #include "common/attend_keys.wgsl"
+#from "common/projection.wgsl" import shared_projection, closing_projection
+const SPLITS = {{ splits }}u;
 
-fn attend_row(row: u32, head: u32, first_key: u32, count: u32) {
-    let column = head * HEAD + thread % HEAD;
-    let own_query = load_query(row * params.query_stride + params.query_start + column);
-    let attended = attend_keys(own_query, head, first_key, count);
-    if thread < HEAD {
-        store_out(row * OCTETS + column, attended.mixed);
+#if inner is defined
+#include "common/stream.wgsl"
+{{ shared_projection(inner) }}
+
+// The octet of its row's query that this thread attends with.
+fn make_query(tile: Tile, head: u32, carries: bool) -> Octet {
+    const OCTETS = {{ inner.columns // 8 }}u;
+    let origin = Origin(0u, 8u * head * HEAD);
+    let place = thread / OCTETS;
+    let octet = column_of_inner(origin, thread % OCTETS * 8u) / 8u;
+    let first = fetch_inner(origin, 0u);
+    let bias = bias_at(octet);
+    normalize_stream(tile, carries);
+    project_inner(origin, first);
+
+    if place < ROWS {
+        let value = result_of_inner(place, thread % OCTETS) + bias;
+        if thread % OCTETS < HEAD {
+            set_input(place, thread % OCTETS, value);
+#if remembers
+        } else if place < tile.count {
+            remember(tile.first + place, octet - HEADS * HEAD, value);
+#endif
+        }
     }
+#if remembers
+    storageBarrier();
+#endif
+    workgroupBarrier();
+    return input_at(own_place(), thread % HEAD);
+}
+#else
+fn make_query(tile: Tile, head: u32, carries: bool) -> Octet {
+    return load_query(row_at(tile, own_place()) * params.stride + params.start + head * HEAD + thread % HEAD);
+}
+#endif
+
+#if outer is defined
+{{ closing_projection(outer) }}
+#endif
+
+// How many of a run of `keys` a row sees. A finished sequence sees none, and so costs no reads.
+fn visible_keys(row: u32, keys: u32) -> u32 {
+    let cursor = cursors[row / params.window];
+#if causal
+    let visible = min(cursor.position + row % params.window + 1u, cursor.last);
+#else
+    let visible = keys;
+#endif
+    return select(0u, visible, cursor.position < cursor.last);
 }
 
 fn run(group: u32) {
-    let head = group % HEADS;
-    let item = group / HEADS;
-#if cached
-    let position = cursors[item].position;
-    for (var slot = thread; slot < params.queries * HEAD; slot += THREADS) {
-        let column = head * HEAD + slot % HEAD;
-        let source = (item * params.queries + slot / HEAD) * 3u * OCTETS + column;
-        let cached = (item * params.keys + position + slot / HEAD) * OCTETS + column;
-        keys[cached] = query[source + OCTETS];
-        values[cached] = query[source + 2u * OCTETS];
+    // Neighbouring workgroups take the same keys to different rows, and so find them in the cache.
+    let tiles = (params.queries + ROWS - 1u) / ROWS;
+    let split = group / tiles % SPLITS;
+    let head = group / tiles / SPLITS % HEADS;
+    let item = group / tiles / SPLITS / HEADS;
+    let tile = tile_at(group % tiles, item * params.queries, params.queries);
+
+    let start = split * params.positions / SPLITS;
+    let keys = (split + 1u) * params.positions / SPLITS - start;
+    let row = row_at(tile, own_place());
+    let own = visible_keys(row, keys);
+    var most = 0u;
+#for place in ([rows - 1] if causal else range(rows))
+    most = max(most, visible_keys(row_at(tile, {{ place }}u), keys));
+#endfor
+
+    let query = make_query(tile, head, head == 0u && split == 0u);
+    let share = attend_keys(query, key_index(item, head, start), own, most);
+
+#if outer is defined
+    let origin = Origin(head * HEAD, 0u);
+    let first = fetch_outer(origin, 0u);
+    let result = merge_slices(share);
+    if thread < SLICE_THREADS {
+        set_input(own_place(), thread % HEAD, result.mixed);
     }
-    storageBarrier();
-    for (var token = 0u; token < params.queries; token++) {
-        attend_row(item * params.queries + token, head, item * params.keys, position + token + 1u);
-    }
+    workgroupBarrier();
+    close_block(tile, 1u + head, origin, first);
 #else
-    attend_row(item, head, item / params.queries * params.keys, params.keys);
+    let result = merge_slices(share);
+    if thread < tile.count * HEAD {
+    #if splits == 1
+        store_out((row * HEADS + head) * HEAD + thread % HEAD, result.mixed);
+    #else
+        let first = ((split * params.rows + row) * HEADS + head) * (HEAD + 1u);
+        store_out(first + thread % HEAD, result.mixed);
+        if thread % HEAD == 0u {
+            store_out(first + HEAD, Octet(vec4(result.level), vec4(0.0)));
+        }
+    #endif
+    }
 #endif
 }

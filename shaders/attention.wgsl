@@ -1,55 +1,78 @@
-// Tiled attention on plain arithmetic. A thread holds its query and result in registers,
-// and every read of the tile is a broadcast.
-#extends "common/attention_tiles.wgsl"
+// Tiled attention on plain arithmetic. A thread holds its share of a query and of the result in registers.
+// A wide head is shared by a team, which adds up its scores with shuffles.
+#include "common/attention_tiles.wgsl"
+#from "common/team.wgsl" import shuffle_sum
+#set team = threads // queries
+#set held = range(head_width // 8 // team)
+#set loads = range((key_tile * head_width // 8 + threads - 1) // threads)
+#set octets = range(key_tile // 8)
 
-#block storage
 var<workgroup> key_tile: array<Octet, KEYS * HEAD>;
 var<workgroup> value_tile: array<Octet, KEYS * HEAD>;
 
-fn stage(slot: u32, key: Octet, value: Octet) {
-    key_tile[slot] = key;
-    value_tile[slot] = value;
-}
-
-// `sum` plus the dot product of two octets, as a chain of multiply-adds.
-fn add_dot(sum: f32, a: Octet, b: Octet) -> f32 {
-    return sum{% for i in range(8) %} + a[{{ i // 4 }}][{{ i % 4 }}] * b[{{ i // 4 }}][{{ i % 4 }}]{% endfor %};
-}
-#endblock
-
-#block start
-#for c in range(head_width // 8)
-    let query{{ c }} = load_query(query_at + {{ c }}u);
+fn run(group: u32) {
+    let work = work_of(group);
+#for c in held
+    let octet{{ c }} = {{ c }}u * TEAM + thread % TEAM;
+    let query{{ c }} = widen_query(fetch_query(work, octet{{ c }}));
     var mixed{{ c }} = Octet();
 #endfor
-#endblock
+#for i in loads
+    let slot{{ i }} = thread + {{ i }}u * THREADS;
+    var next_key{{ i }} = fetch_keys(work, slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+    var next_value{{ i }} = fetch_values(work, slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+#endfor
 
-#block score
-#for j in range(key_tile // 8)
+    var peak = LOWEST;
+    var total = 0.0;
+    for (var start = 0u; start < params.keys; start += KEYS) {
+#for i in loads
+        if slot{{ i }} < KEYS * HEAD {
+            key_tile[slot{{ i }}] = widen_keys(next_key{{ i }});
+            value_tile[slot{{ i }}] = widen_values(next_value{{ i }});
+        }
+#endfor
+        workgroupBarrier();
+#for i in loads
+        next_key{{ i }} = fetch_keys(work, start + KEYS + slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+        next_value{{ i }} = fetch_values(work, start + KEYS + slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+#endfor
+
+        var top = peak;
+#for j in octets
         var scores{{ j }} = Octet();
-    #for c in range(head_width // 8)
+    #for c in held
         scores{{ j }} = Octet(
         #for i in range(8)
-            add_dot(scores{{ j }}[{{ i // 4 }}][{{ i % 4 }}], query{{ c }}, key_tile[{{ 8 * j + i }}u * HEAD + {{ c }}u]),
+            add_octet_dot(scores{{ j }}[{{ i // 4 }}][{{ i % 4 }}], query{{ c }}, key_tile[{{ 8 * j + i }}u * HEAD + octet{{ c }}]),
         #endfor
         );
     #endfor
+{{ shuffle_sum("scores" ~ j ~ "[0]", team) }}
+{{ shuffle_sum("scores" ~ j ~ "[1]", team) }}
+        scores{{ j }} = mask(scores{{ j }}, start + {{ 8 * j }}u, params.keys);
+        top = max(top, peak_of(scores{{ j }}));
 #endfor
-#endblock
 
-#block rescale
         let decay = exp2(peak - top);
         peak = top;
         total *= decay;
-#for c in range(head_width // 8)
+#for c in held
         mixed{{ c }} *= decay;
 #endfor
-#endblock
-
-#block mix
-#for key in range(key_tile)
-    #for c in range(head_width // 8)
-        mixed{{ c }} += weights{{ key // 8 }}[{{ key % 8 // 4 }}][{{ key % 4 }}] * value_tile[{{ key }}u * HEAD + {{ c }}u];
+#for j in octets
+        let weights{{ j }} = weigh(scores{{ j }}, peak);
+        total += dot(weights{{ j }}[0] + weights{{ j }}[1], ONES);
+    #for i in range(8)
+        #for c in held
+        mixed{{ c }} += weights{{ j }}[{{ i // 4 }}][{{ i % 4 }}] * value_tile[{{ 8 * j + i }}u * HEAD + octet{{ c }}];
+        #endfor
     #endfor
 #endfor
-#endblock
+        workgroupBarrier();
+    }
+
+#for c in held
+    finish(work, octet{{ c }}, (1.0 / total) * mixed{{ c }});
+#endfor
+}

@@ -1,11 +1,76 @@
-// Embeds each sequence's tokens from its cursor on, a token to a workgroup.
-//   records  [sequences, length]
-//   cursors  [sequences]
-//   out      [sequences, tokens, width]
-#include "common/embedding.wgsl"
+// Embeds a sequence's window, a sequence to a workgroup. At the end of a pass it first `settles` what was drawn,
+// as `Cursor::settle` in `src/graph/sequence.rs` does.
+//   drawn      [sequences, window], from `sample`
+//   records    [sequences, length]
+//   table      [width in octets, vocabulary]; the logits' product reads the same buffer
+//   positions  [length, width]
+//   out        [sequences, window, width]
+const OCTETS = {{ (width + 7) // 8 }}u;
+const MAX_WINDOW = {{ max_window }}u;
+var<workgroup> tokens: array<u32, MAX_WINDOW>;
 
-fn run(row: u32) {
-    let sequence = row / params.tokens;
-    let position = cursors[sequence].position + row % params.tokens;
-    embed(records[sequence * params.length + position].token, position, row);
+// The token at a position, or where there is not even a draft yet, the one a `period` earlier.
+fn token_at(sequence: u32, position: u32, period: u32) -> u32 {
+    var earlier = position;
+    var token = records[sequence * params.length + earlier].token;
+    while token == NO_TOKEN && earlier > 0u {
+        earlier -= min(period, earlier);
+        token = records[sequence * params.length + earlier].token;
+    }
+    return token;
+}
+
+#if settles
+// One bit for each row whose sample equals the draft that the next row took in.
+var<workgroup> confirmed: atomic<u32>;
+
+fn settle(sequence: u32, before: Cursor) -> Cursor {
+    let live = min(params.window, before.last - before.position);
+    let position = before.position + 1u + thread;
+    if thread == 0u {
+        atomicStore(&confirmed, 0u);
+    }
+    workgroupBarrier();
+    var record = Record();
+    if thread < live {
+        record = drawn[sequence * params.window + thread];
+        if thread + 1u < live && record.token == token_at(sequence, position, before.period) {
+            atomicOr(&confirmed, 1u << thread);
+        }
+    }
+    storageBarrier();
+    workgroupBarrier();
+
+    let settled = min(live, 1u + firstTrailingBit(~atomicLoad(&confirmed)));
+    var cursor = before;
+    cursor.position += settled;
+    cursor.passes += min(live, 1u);
+    if thread < live {
+        record.settled_in = select(0u, cursor.passes, thread < settled);
+        records[sequence * params.length + position] = record;
+    }
+    if thread == 0u {
+        cursors[sequence] = cursor;
+    }
+    storageBarrier();
+    return cursor;
+}
+#endif
+
+fn run(sequence: u32) {
+#if settles
+    let cursor = settle(sequence, cursors[sequence]);
+#else
+    let cursor = cursors[sequence];
+#endif
+    // Rows past the sequence's end repeat its last position, and nothing uses their results.
+    if thread < params.window {
+        tokens[thread] = token_at(sequence, min(cursor.position + thread, cursor.last), cursor.period);
+    }
+    workgroupBarrier();
+    for (var item = thread; item < params.window * OCTETS; item += THREADS) {
+        let position = min(cursor.position + item / OCTETS, cursor.last);
+        let embedding = load_table(item % OCTETS * {{ (vocabulary + 7) // 8 * 8 }}u + tokens[item / OCTETS]);
+        store_out(sequence * params.window * OCTETS + item, embedding + load_positions(position * OCTETS + item % OCTETS));
+    }
 }

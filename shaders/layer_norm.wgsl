@@ -1,9 +1,23 @@
 // LayerNorm, a row to a workgroup. The row stays in registers between the two passes.
 //   x, out   [rows, width]
 //   vectors  gain, shift
-#include "common/norm.wgsl"
-#set held = range((width + 8 * threads - 1) // (8 * threads))
+#from "common/team.wgsl" import team_sum
+const WIDTH = {{ width }}u;
+const OCTETS = (WIDTH + 7u) / 8u;
 
+var<workgroup> sums: array<f32, 2u * THREADS>;
+{{ team_sum(threads, "sums") }}
+
+// Octet `column` of a row less the mean, with zeros past the row's end.
+fn centre(x: Octet, mean: f32, column: u32) -> Octet {
+    let channel = 8u * column + vec4(0u, 1u, 2u, 3u);
+    return Octet(
+        select(vec4(0.0), x[0] - mean, channel < vec4(WIDTH)),
+        select(vec4(0.0), x[1] - mean, channel + 4u < vec4(WIDTH)),
+    );
+}
+
+#set held = range((width + 8 * threads - 1) // (8 * threads))
 fn run(row: u32) {
     var sum = 0.0;
 #for i in held
@@ -12,22 +26,22 @@ fn run(row: u32) {
     if column{{ i }} < OCTETS {
         x{{ i }} = load_x(row * OCTETS + column{{ i }});
     }
-    sum += sum_of(x{{ i }});
+    sum += dot(x{{ i }}[0] + x{{ i }}[1], ONES);
 #endfor
-    let mean = sum_all(sum) / f32(WIDTH);
+    let mean = team_sum(sum, 0u) / f32(WIDTH);
 
     var squares = 0.0;
 #for i in held
     x{{ i }} = centre(x{{ i }}, mean, column{{ i }});
-    squares += squares_of(x{{ i }});
+    squares = add_octet_dot(squares, x{{ i }}, x{{ i }});
 #endfor
-    let scale = scale_for(sum_all(squares));
+    let scale = inverseSqrt(team_sum(squares, 1u) / f32(WIDTH) + {{ epsilon }});
 
 #for i in held
     if column{{ i }} < OCTETS {
-        let gain = load_vectors(column{{ i }});
+        let gain = scale * load_vectors(column{{ i }});
         let shift = load_vectors(OCTETS + column{{ i }});
-        store_out(row * OCTETS + column{{ i }}, affine(scale * x{{ i }}, gain, shift));
+        store_out(row * OCTETS + column{{ i }}, Octet(x{{ i }}[0] * gain[0], x{{ i }}[1] * gain[1]) + shift);
     }
 #endfor
 }

@@ -8,7 +8,7 @@ const ROW_THREADS = ROWS / {{ tile.thread_rows }}u;
 const SLICE_THREADS = ROW_THREADS * COLUMNS;
 const SLICE_QUADS = 2u * DEPTH / SLICES;
 
-// x as [quad of depth][row], then the weight as [depth][half of an octet][column].
+// x as [quad of depth][row], then the weight as [quad of depth][place in an octet of columns][that octet].
 const WEIGHT_START = 2u * DEPTH * ROWS;
 var<workgroup> tiles: array<vec4<f32>, WEIGHT_START + 16u * DEPTH * COLUMNS>;
 
@@ -17,16 +17,22 @@ fn swizzle(octet: u32) -> u32 {
     return (octet * max(8u / DEPTH, 1u)) % 8u;
 }
 
-fn stage_x(row: u32, octet: u32, value: Octet) {
+fn stage_x(row: u32, octet: u32, fetched: Fetched) {
+    let value = widen_x(fetched);
     let index = 2u * octet * ROWS + (row ^ swizzle(octet));
     tiles[index] = value[0];
     tiles[index + ROWS] = value[1];
 }
 
-fn stage_weight(row: u32, column: u32, value: Octet) {
-    let index = WEIGHT_START + 2u * row * COLUMNS + column;
-    tiles[index] = value[0];
-    tiles[index + COLUMNS] = value[1];
+// The exclusive or spreads neighbouring columns over the memory banks.
+fn weight_index(quad: u32, columns_octet: u32, place: u32) -> u32 {
+    return WEIGHT_START + (8u * quad + place) * COLUMNS + (columns_octet ^ (place % COLUMNS));
+}
+
+fn stage_weight(column: u32, octet: u32, stored: Stored_weight) {
+    let value = widen_weight(stored);
+    tiles[weight_index(2u * octet, column / 8u, column % 8u)] = value[0];
+    tiles[weight_index(2u * octet + 1u, column / 8u, column % 8u)] = value[1];
 }
 #endblock
 
@@ -43,14 +49,13 @@ fn stage_weight(row: u32, column: u32, value: Octet) {
         for (var step = 0u; step < SLICE_QUADS; step++) {
             let quad = slice * SLICE_QUADS + step;
             let left = quad * ROWS + (row ^ swizzle(quad / 2u));
-            let right = WEIGHT_START + 8u * quad * COLUMNS + column;
 #for i in range(tile.thread_rows)
             let a{{ i }} = tiles[left + {{ i }}u * ROW_THREADS];
 #endfor
-#for j in range(4)
-            let b{{ j }} = Octet(tiles[right + {{ 2 * j }}u * COLUMNS], tiles[right + {{ 2 * j + 1 }}u * COLUMNS]);
+#for j in range(8)
+            let b{{ j }} = tiles[weight_index(quad, column, {{ j }}u)];
     #for i in range(tile.thread_rows)
-            sum{{ i }} += a{{ i }}[{{ j }}] * b{{ j }};
+            sum{{ i }}[{{ j // 4 }}][{{ j % 4 }}] = add_dot(sum{{ i }}[{{ j // 4 }}][{{ j % 4 }}], a{{ i }}, b{{ j }});
     #endfor
 #endfor
         }

@@ -4,27 +4,29 @@
 
 #block storage
 #include "common/fragments.wgsl"
-#from "common/fragments.wgsl" import put_octet
+#from "common/fragments.wgsl" import put, halves
 const WARP_ROWS = ROWS / {{ tile.warps[0] }}u;
 const WARP_COLUMNS = 8u * COLUMNS / {{ tile.warps[1] }}u;
 
+// Both tiles run along the depth, which is how every tensor core wants its operands.
 // An extra octet on each row keeps a fragment's rows in different memory banks.
-const X_STRIDE = 8u * DEPTH + 8u;
-const WEIGHT_STRIDE = 8u * COLUMNS + 8u;
-var<workgroup> x_tile: array<f16, ROWS * X_STRIDE>;
-var<workgroup> weight_tile: array<f16, 8u * DEPTH * WEIGHT_STRIDE>;
+const STRIDE = 8u * DEPTH + 8u;
+var<workgroup> x_tile: array<f16, ROWS * STRIDE>;
+var<workgroup> weight_tile: array<f16, 8u * COLUMNS * STRIDE>;
+{{ put("x_tile") }}
+{{ put("weight_tile") }}
 
 // Fragments have no element access, so sums leave through here, a strip of each block at a time.
 const STRIP_ROWS = {{ tile.warps[0] }}u * SIZE;
 const STRIP_STRIDE = 8u * COLUMNS + 4u;
 var<workgroup> strips: array<f32, STRIP_ROWS * STRIP_STRIDE>;
 
-fn stage_x(row: u32, octet: u32, value: Octet) {
-{{ put_octet("x_tile", "row * X_STRIDE + 8u * octet") }}
+fn stage_x(row: u32, octet: u32, fetched: Fetched) {
+    put_x_tile(row * STRIDE + 8u * octet, {{ halves("x", "fetched") }});
 }
 
-fn stage_weight(row: u32, column: u32, value: Octet) {
-{{ put_octet("weight_tile", "row * WEIGHT_STRIDE + 8u * column") }}
+fn stage_weight(column: u32, octet: u32, stored: Stored_weight) {
+    put_weight_tile(column * STRIDE + 8u * octet, {{ halves("weight", "stored") }});
 }
 
 fn finish_strips(first_row: u32, first_column: u32) {
@@ -52,10 +54,10 @@ fn finish_strips(first_row: u32, first_column: u32) {
 #block multiply
         for (var step = 0u; step < 8u * DEPTH; step += SIZE) {
 #for j in range(fragments[1])
-            let b{{ j }} = coopLoadT<Right>(&weight_tile[step * WEIGHT_STRIDE + warp_column + {{ j }}u * SIZE], WEIGHT_STRIDE);
+            let b{{ j }} = coopLoad<Right>(&weight_tile[(warp_column + {{ j }}u * SIZE) * STRIDE + step], STRIDE);
 #endfor
 #for i in range(fragments[0])
-            let a{{ i }} = coopLoadT<Left>(&x_tile[(warp_row * WARP_ROWS + {{ i }}u * SIZE) * X_STRIDE + step], X_STRIDE);
+            let a{{ i }} = coopLoadT<Left>(&x_tile[(warp_row * WARP_ROWS + {{ i }}u * SIZE) * STRIDE + step], STRIDE);
     #for j in range(fragments[1])
             sum{{ i }}_{{ j }} = coopMultiplyAdd(a{{ i }}, b{{ j }}, sum{{ i }}_{{ j }});
     #endfor

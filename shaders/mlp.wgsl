@@ -1,32 +1,32 @@
-// A decoder's MLP block for one token, fused: each workgroup normalises the stream, computes a slice of the
-// hidden layer, and writes that slice's part of the result.
-//   inner    [width, hidden]
-//   outer    [hidden, width]
-//   vectors  gain, shift, inner bias, outer bias
-//   out      [sequences, slices, width]
-#include "common/activation.wgsl"
+// A decoder's MLP block in one dispatch. Each workgroup takes a tile of rows through one slice of the hidden
+// channels, and writes its part of the next stream.
+//   inner  [width, hidden]
+//   outer  [hidden, width]
+#include "common/rows.wgsl"
 #include "common/stream.wgsl"
-#from "common/project.wgsl" import prefetch, project
-const SLICES = {{ slices }}u;
-const SLICE = {{ inner.columns }}u;
+#include "common/activation.wgsl"
+#from "common/projection.wgsl" import shared_projection, closing_projection
+{{ shared_projection(inner) }}
+{{ closing_projection(outer) }}
+const SLICE_OCTETS = {{ outer.depth }}u;
 
 fn run(group: u32) {
-    let slice = group % SLICES;
-    let column = slice * SLICE + thread % SLICE;
-{{ prefetch(inner, "column", "SLICES * SLICE") }}
-{{ prefetch(outer, "8u * slice * SLICE * OCTETS + thread % OCTETS", "OCTETS") }}
-    let inner_bias = load_vectors(2u * OCTETS + column);
-    let outer_bias = load_vectors(2u * OCTETS + SLICES * SLICE + thread % OCTETS);
+    let tiles = (params.rows + ROWS - 1u) / ROWS;
+    let tile = tile_at(group % tiles, 0u, params.rows);
+    let slice = group / tiles;
+    let inner_origin = Origin(0u, 8u * slice * SLICE_OCTETS);
+    let outer_origin = Origin(slice * SLICE_OCTETS, 0u);
 
-    let x = normalize_stream(group / SLICES);
-{{ project(inner, "activation_at") }}
-    set_activations(activate(inner_sum + inner_bias), SLICE);
-{{ project(outer, "activation_at") }}
+    let inner_first = fetch_inner(inner_origin, 0u);
+    let bias = bias_at(slice * SLICE_OCTETS + thread % SLICE_OCTETS);
+    normalize_stream(tile, slice == 0u);
+    project_inner(inner_origin, inner_first);
 
-    if slice == 0u {
-        outer_sum += x + outer_bias;
+    let outer_first = fetch_outer(outer_origin, 0u);
+    let place = thread / SLICE_OCTETS;
+    if place < ROWS {
+        set_input(place, thread % SLICE_OCTETS, activate(result_of_inner(place, thread % SLICE_OCTETS) + bias));
     }
-    if thread < OCTETS {
-        store_out(group * OCTETS + thread, outer_sum);
-    }
+    workgroupBarrier();
+    close_block(tile, 1u + slice, outer_origin, outer_first);
 }

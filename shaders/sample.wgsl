@@ -1,74 +1,89 @@
-// Samples a sequence's next token, scores the best class, advances the cursor and embeds the token.
+// Samples the successor of one row of a window, and scores the best class. `embed` then decides what is settled.
 //
 // Nothing is sorted. Every token gets an exponential variate from a hash, and the greatest weight / variate
 // wins, which is an exact draw. If the winner lies outside the nucleus, so does every token that is no better,
 // and the race is run again among the rest. The result is the race's winner within the nucleus, whatever
-// order sums are taken in, and at top-p 0.4 it takes about three passes.
-//   logits   [sequences, vocabulary], as quads
+// order sums are taken in, and at top-p 0.4 it takes about three rounds.
+//   logits   [sequences, window, vocabulary], as quads
 //   records  [sequences, length]
-//   out      [sequences, width], the next step's input
-#from "common/reduce.wgsl" import reduction
-#include "common/embedding.wgsl"
+//   drawn    [sequences, window]
+#include "common/tally.wgsl"
+#set quads = (vocabulary + 7) // 8 * 2
 const VOCABULARY = {{ vocabulary }}u;
-const QUADS = (VOCABULARY + 7u) / 8u * 2u;
-const NO_TOKEN = 0xffffffffu;
+const QUADS = {{ quads }}u;
 const NON_FINITE = -1.0;
-const MASKED = -3e38;
 
-// A sum, and the first token with the best key.
-struct Tally {
-    sum: f32,
-    key: f32,
-    token: u32,
+// Four tokens in a race.
+struct Runners {
+    logit: vec4<f32>,
+    weight: vec4<f32>,
+    speed: vec4<f32>,
 }
 
-fn tally_merge(a: Tally, b: Tally) -> Tally {
-    let first = a.key > b.key || (a.key == b.key && a.token < b.token);
-    return Tally(a.sum + b.sum, select(b.key, a.key, first), select(b.token, a.token, first));
-}
-#if subgroups
-fn tally_subgroup(own: Tally) -> Tally {
-    let key = subgroupMax(own.key);
-    return Tally(subgroupAdd(own.sum), key, subgroupMin(select(NO_TOKEN, own.token, own.key == key)));
-}
-#endif
-{{ reduction("tally", "Tally") }}
+// A thread keeps its first quads in registers, which covers a detector's vocabulary. It reads any others each time.
+#set held = [(quads + threads - 1) // threads, 3] | min
+var<private> held: array<Runners, {{ held }}>;
 
-fn logit_of(sequence: u32, token: u32) -> f32 {
-    return logits[sequence * QUADS + token / 4u][token % 4u];
+fn logits_at(row: u32, quad: u32) -> vec4<f32> {
+    return logits[row * QUADS + min(quad, QUADS - 1u)];
 }
 
-// Tallies the `sum` and `key` that the body gives for each quad of `token`s. Those not `allowed` are left out.
-#macro over_tokens()
-    var own = Tally(0.0, MASKED, NO_TOKEN);
-    for (var quad = thread; quad < QUADS; quad += THREADS) {
-        let token = 4u * quad + vec4(0u, 1u, 2u, 3u);
-        let logit = logits[sequence * QUADS + quad];
-        var allowed = (token < vec4(VOCABULARY)) & (token != vec4(banned));
-{{ caller() }}
-    #for i in range(4)
-        if allowed[{{ i }}] {
-            own = tally_merge(own, Tally(sum[{{ i }}], key[{{ i }}], token[{{ i }}]));
-        }
-    #endfor
+fn logit_of(row: u32, token: u32) -> f32 {
+    return logits_at(row, token / 4u)[token % 4u];
+}
+
+fn tokens_at(quad: u32) -> vec4<u32> {
+    return 4u * quad + vec4(0u, 1u, 2u, 3u);
+}
+
+// Adds the tokens that are `allowed` and exist to a tally.
+fn count_in(tally: Tally, token: vec4<u32>, allowed: vec4<bool>, sum: vec4<f32>, key: vec4<f32>) -> Tally {
+    let counts = allowed & (token < vec4(VOCABULARY));
+    var result = tally;
+    result.sum += dot(select(vec4(0.0), sum, counts), ONES);
+#for i in range(4)
+    // A thread meets its tokens in order, so the first of equals stays.
+    if counts[{{ i }}] && key[{{ i }}] > result.key {
+        result = Tally(result.sum, key[{{ i }}], token[{{ i }}]);
     }
+#endfor
+    return result;
+}
+
+// Returns the workgroup's tally of what the caller's lines count in `own`, for each quad's `token` and `runners`.
+// `fresh` makes the runners of a `quad` that is not held.
+#macro over_tokens(fresh="Runners(logits_at(row, quad), ONES, ONES)")
+    var own = EMPTY;
+    #for i in range(held)
+    {
+        let token = tokens_at(thread + {{ i }}u * THREADS);
+        let runners = held[{{ i }}];
+{{ caller() }}
+    }
+    #endfor
+    #if quads > held * threads
+    for (var quad = thread + {{ held }}u * THREADS; quad < QUADS; quad += THREADS) {
+        let token = tokens_at(quad);
+        let runners = {{ fresh }};
+{{ caller() }}
+    }
+    #endif
     return tally_all(own);
 #endmacro
 
 // The best token, and how many logits are not finite.
-fn survey(sequence: u32, banned: u32) -> Tally {
+fn survey(row: u32, banned: u32) -> Tally {
 #call over_tokens()
-        let sum = select(ONES, vec4(0.0), is_finite(logit));
-        let key = logit;
+        own = count_in(own, token, token != vec4(banned), select(ONES, vec4(0.0), is_finite(runners.logit)), runners.logit);
 #endcall
 }
 
 // The best class token, and the softmax's denominator.
-fn classify(sequence: u32, banned: u32, peak: f32) -> Tally {
+fn classify(row: u32, banned: u32, peak: f32) -> Tally {
 #call over_tokens()
-        let sum = exp(logit - peak);
         let is_class = (token >= vec4(settings[0].class_start)) & (token < vec4(settings[0].class_end));
-        let key = select(vec4(MASKED), logit, is_class);
+        let key = select(vec4(MASKED), runners.logit, is_class);
+        own = count_in(own, token, token != vec4(banned), exp(runners.logit - peak), key);
 #endcall
 }
 
@@ -78,11 +93,9 @@ fn ordered(value: vec4<f32>) -> vec4<u32> {
     return select(bits | vec4(0x80000000u), ~bits, bits > vec4(0x80000000u));
 }
 
-fn count_from(sequence: u32, banned: u32, least: u32) -> Tally {
+fn count_from(row: u32, banned: u32, least: u32) -> Tally {
 #call over_tokens()
-        allowed &= ordered(logit) >= vec4(least);
-        let sum = ONES;
-        let key = logit;
+        own = count_in(own, token, (token != vec4(banned)) & (ordered(runners.logit) >= vec4(least)), ONES, ONES);
 #endcall
 }
 
@@ -94,88 +107,102 @@ fn hash(state: u32, value: vec4<u32>) -> vec4<u32> {
     return x ^ (x >> vec4(16u));
 }
 
+fn line_up(quad: u32, logit: vec4<f32>, peak: f32, stream: u32) -> Runners {
+    let weight = exp((logit - peak) / settings[0].temperature);
+    let u = (vec4<f32>(hash(stream, tokens_at(quad)) >> vec4(9u)) + 0.5) / 8388608.0;
+    // Small variates decide races, and there `log` may be off by more than its value.
+    let series = u * (1.0 + u * (0.5 + u * (0.33333333 + u * 0.25)));
+    return Runners(logit, weight, weight / select(-log(1.0 - u), series, u < vec4(0.03)));
+}
+
 // The winner among the logits from `least` up, and their total weight.
-fn race(sequence: u32, banned: u32, least: u32, peak: f32, stream: u32) -> Tally {
-#call over_tokens()
-        allowed &= ordered(logit) >= vec4(least);
-        let sum = exp((logit - peak) / settings[0].temperature);
-        let u = (vec4<f32>(hash(stream, token) >> vec4(9u)) + 0.5) / 8388608.0;
-        // Small variates decide races, and there `log` may be off by more than its value.
-        let series = u * (1.0 + u * (0.5 + u * (0.33333333 + u * 0.25)));
-        let key = sum / select(-log(1.0 - u), series, u < vec4(0.03));
+fn race(row: u32, banned: u32, least: u32, peak: f32, stream: u32) -> Tally {
+#call over_tokens("line_up(quad, logits_at(row, quad), peak, stream)")
+        let allowed = (token != vec4(banned)) & (ordered(runners.logit) >= vec4(least));
+        own = count_in(own, token, allowed, runners.weight, runners.speed);
 #endcall
 }
 
-fn draw(sequence: u32, banned: u32, best: Tally, stream: u32) -> u32 {
+// `peak` is the best logit that is not banned.
+fn draw(row: u32, banned: u32, peak: f32, stream: u32) -> u32 {
     let sampling = settings[0];
     // The k-th best logit, found a bit at a time.
     var least = 0u;
     for (var bit = select(0u, 0x80000000u, sampling.top_k > 0u); bit > 0u; bit >>= 1u) {
-        if count_from(sequence, banned, least | bit).sum >= f32(sampling.top_k) {
+        if count_from(row, banned, least | bit).sum >= f32(sampling.top_k) {
             least |= bit;
         }
     }
+#for i in range(held)
+    held[{{ i }}] = line_up(thread + {{ i }}u * THREADS, held[{{ i }}].logit, peak, stream);
+#endfor
 
-    var winner = race(sequence, banned, least, best.key, stream);
-    let budget = sampling.top_p * winner.sum;
-    while sampling.top_p < 1.0 && logit_of(sequence, winner.token) < best.key {
-        let logit = logit_of(sequence, winner.token);
-        let better = race(sequence, banned, ordered(vec4(logit)).x + 1u, best.key, stream);
-        if better.sum + exp((logit - best.key) / sampling.temperature) <= budget {
-            break;
+    var winner = NO_TOKEN;
+    var winner_weight = 0.0;
+    var budget = 0.0;
+    var racing = true;
+    while racing {
+        // After the first round, these are the tokens that are better than the winner.
+        let field = race(row, banned, least, peak, stream);
+        if winner == NO_TOKEN {
+            budget = sampling.top_p * field.sum;
         }
-        winner = better;
+        racing = winner == NO_TOKEN || field.sum + winner_weight > budget;
+        if racing {
+            winner = field.token;
+            let logit = logit_of(row, winner);
+            winner_weight = exp((logit - peak) / sampling.temperature);
+            least = ordered(vec4(logit)).x + 1u;
+            racing = sampling.top_p < 1.0 && logit < peak;
+        }
     }
-    return winner.token;
+    return winner;
 }
 
 // Nothing here returns early: after that, FXC takes every barrier for one in divergent control flow.
-fn next_record(sequence: u32, cursor: Cursor, given: u32, overall: Tally) -> Record {
+fn next_record(row: u32, sample: u32, position: u32, overall: Tally) -> Record {
     let banned = settings[0].banned;
-    let greedy = settings[0].temperature == 0.0;
     var best = overall;
     if overall.token == banned {
-        best = survey(sequence, banned);
+        best = survey(row, banned);
     }
 
+    var token = overall.token;
+    var reported = best.token;
     let seed = hash(hash(0u, vec4(settings[0].seed_low)).x, vec4(settings[0].seed_high)).x;
-    let streams = hash(hash(seed, vec4(cursor.sample)).x, 2u * cursor.position + vec4(0u, 1u, 0u, 0u));
-    let is_given = cursor.position < cursor.prompt_length;
-    var token = select(overall.token, given, is_given);
-    if !is_given && !greedy {
-        token = draw(sequence, NO_TOKEN, overall, streams.x);
-    }
-    var reported = select(token, best.token, token == banned);
-    if token == banned && !greedy {
-        reported = draw(sequence, banned, best, streams.y);
+    // A second draw, without the banned token, follows only if the first gave it.
+    var draws = select(1u, 0u, settings[0].temperature == 0.0);
+    for (var attempt = 0u; attempt < draws; attempt++) {
+        let again = attempt == 1u;
+        let stream = hash(hash(seed, vec4(sample)).x, vec4(2u * position + attempt)).x;
+        reported = draw(row, select(NO_TOKEN, banned, again), select(overall.key, best.key, again), stream);
+        token = select(reported, token, again);
+        draws = select(1u, 2u, token == banned);
     }
 
-    let classes = classify(sequence, banned, best.key);
-    let probability = exp(logit_of(sequence, reported) - best.key) / classes.sum;
-    return Record(token, reported, probability, classes.token, exp(classes.key - best.key) / classes.sum);
+    let classes = classify(row, banned, best.key);
+    let probability = exp(logit_of(row, reported) - best.key) / classes.sum;
+    return Record(token, reported, probability, classes.token, exp(classes.key - best.key) / classes.sum, 0u);
 }
 
-struct Turn {
-    cursor: Cursor,
-    given: u32,
-}
-var<workgroup> shared_turn: Turn;
+fn run(row: u32) {
+#for i in range(held)
+    held[{{ i }}].logit = logits_at(row, thread + {{ i }}u * THREADS);
+#endfor
+    let sequence = row / params.window;
+    let cursor = cursors[sequence];
+    let position = cursor.position + row % params.window + 1u;
 
-fn run(sequence: u32) {
-    // One thread reads and writes the state, and the rest get it as a uniform value.
-    if thread == 0u {
-        cursors[sequence].position += 1u;
-        let cursor = cursors[sequence];
-        shared_turn = Turn(cursor, records[sequence * params.length + cursor.position].token);
-    }
-    let turn = workgroupUniformLoad(&shared_turn);
-    let overall = survey(sequence, NO_TOKEN);
-    var record = Record(0u, 0u, NON_FINITE, 0u, 0.0);
-    if overall.sum == 0.0 && overall.key > MASKED {
-        record = next_record(sequence, turn.cursor, turn.given, overall);
+    var record = Record(0u, 0u, NON_FINITE, 0u, 0.0, 0u);
+    if position < cursor.prompt_length {
+        record = Record(records[sequence * params.length + position].token, 0u, 0.0, 0u, 0.0, 0u);
+    } else if position <= cursor.last {
+        let overall = survey(row, NO_TOKEN);
+        if overall.sum == 0.0 && overall.key > MASKED {
+            record = next_record(row, cursor.sample, position, overall);
+        }
     }
     if thread == 0u {
-        records[sequence * params.length + turn.cursor.position] = record;
+        drawn[row] = record;
     }
-    embed(record.token, turn.cursor.position, sequence);
 }

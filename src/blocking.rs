@@ -74,6 +74,17 @@ impl Model {
         block_on(self.predict_batch_async(inputs, options))
     }
 
+    /// Like [`Model::predict_batch`], for a caller who knows the next call's pictures. Those in `upcoming` are
+    /// uploaded while the GPU works on `inputs`, so that the next call starts at once.
+    pub fn predict_batch_before(
+        &self,
+        inputs: &[Input],
+        upcoming: &[Input],
+        options: &Options,
+    ) -> Result<Vec<Result<Prediction>>> {
+        block_on(self.predict_batch_before_async(inputs, upcoming, options))
+    }
+
     /// Encodes a picture once, for [`Encoded::generate`].
     pub fn encode(&self, picture: &DynamicImage) -> Result<Encoded<'_>> {
         block_on(self.encode_async(picture))

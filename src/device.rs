@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 pub(crate) use memory::Memory;
 
-use crate::engine::check;
 use crate::gpu::lower::Target;
 use crate::gpu::{self, Gpu};
+use crate::runtime::check;
 use crate::{Error, Result};
 
 /// Which device to open.
@@ -21,7 +21,7 @@ pub enum DeviceChoice {
     Auto,
     /// The best adapter, even a software one. Never the CPU.
     Gpu,
-    /// The CPU reference.
+    /// The CPU.
     Cpu,
     /// An adapter by its place in [`diagnostics::adapters`](crate::diagnostics::adapters).
     Index(usize),
@@ -50,10 +50,51 @@ pub struct Device(pub(crate) Option<Arc<Opened>>);
 pub(crate) struct Opened {
     pub gpu: Arc<Gpu>,
     pub memory: Memory,
+    fast_paths: FastPaths,
+}
+
+/// Whether kernels use subgroups and cooperative matrices.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum FastPaths {
+    /// Where they give a known answer.
+    Auto,
+    Off,
+    /// Wherever they are offered, with no check and no timing. This is for compiling on a driver that runs nothing.
+    Unchecked,
+}
+
+impl FastPaths {
+    fn from_environment() -> Result<Self> {
+        match std::env::var_os("PIX2SEQ_FAST_PATHS").unwrap_or_default().to_str() {
+            Some("" | "auto") => Ok(Self::Auto),
+            Some("off") => Ok(Self::Off),
+            Some("unchecked") => Ok(Self::Unchecked),
+            _ => Err(Error::Options("PIX2SEQ_FAST_PATHS must be auto, off or unchecked".into())),
+        }
+    }
+}
+
+impl Opened {
+    /// Whether a model's first use times its choices here. A software adapter's times mean nothing.
+    pub fn is_timed(&self) -> bool {
+        self.fast_paths == FastPaths::Auto && !gpu::is_software(&self.gpu.info)
+    }
+
+    fn target(&self, half: bool) -> Target {
+        let [subgroups, cooperative] = match self.fast_paths {
+            FastPaths::Auto => self.memory.verdict().unwrap_or_default(),
+            FastPaths::Off => [false; 2],
+            FastPaths::Unchecked => [true; 2],
+        };
+        let mut capabilities = self.gpu.offered;
+        capabilities.subgroups &= subgroups;
+        capabilities.cooperative.take_if(|_| !cooperative);
+        Target { winners: self.memory.winners(), ..Target::new(capabilities, half) }
+    }
 }
 
 impl Device {
-    /// The CPU reference.
+    /// The CPU.
     pub fn cpu() -> Self {
         Self(None)
     }
@@ -63,6 +104,8 @@ impl Device {
         if choice == DeviceChoice::Cpu {
             return Ok(Self::cpu());
         }
+        // Checked here too, or a mistake in it would send `Auto` quietly to the CPU.
+        FastPaths::from_environment()?;
         let adapters = gpu::adapters().await;
         let open = async |adapter| Self::from_wgpu_async(adapter, gpu::request_device(adapter).await?).await;
         if choice == DeviceChoice::Auto {
@@ -91,12 +134,14 @@ impl Device {
         adapter: &wgpu::Adapter,
         device: (wgpu::Device, wgpu::Queue),
     ) -> Result<Self> {
-        let memory = Memory::load(adapter, &device.0);
+        let fast_paths = FastPaths::from_environment()?;
+        let memory = Memory::load(adapter, &device.0, fast_paths != FastPaths::Off);
         let gpu = Arc::new(Gpu::new(adapter, device, memory.pipelines().as_deref())?);
-        if !memory.has_verdict() && (gpu.offered.subgroups || gpu.offered.cooperative.is_some()) {
+        let has_fast_paths = gpu.offered.subgroups || gpu.offered.cooperative.is_some();
+        if fast_paths == FastPaths::Auto && has_fast_paths && memory.verdict().is_none() {
             memory.set_verdict(check::trusted(&gpu).await, gpu.offered);
         }
-        Ok(Self(Some(Arc::new(Opened { gpu, memory }))))
+        Ok(Self(Some(Arc::new(Opened { gpu, memory, fast_paths }))))
     }
 
     /// Whether this is a GPU, even a software one.
@@ -109,10 +154,14 @@ impl Device {
         self.0.as_ref().is_some_and(|opened| gpu::is_software(&opened.gpu.info))
     }
 
+    pub(crate) fn has_fast_paths_off(&self) -> bool {
+        self.0.as_ref().is_some_and(|opened| opened.fast_paths == FastPaths::Off)
+    }
+
     /// The GPU, and how graphs are lowered for it.
     #[doc(hidden)]
     pub fn target(&self, half: bool) -> Option<(Arc<Gpu>, Target)> {
-        self.0.as_ref().map(|opened| (opened.gpu.clone(), opened.memory.target(opened.gpu.offered, half)))
+        self.0.as_ref().map(|opened| (opened.gpu.clone(), opened.target(half)))
     }
 
     /// Keeps newly compiled pipelines for the next process.

@@ -2,8 +2,8 @@
 
 mod bench;
 mod masks;
+mod measure;
 mod tune;
-mod workload;
 
 use serde::Serialize;
 
@@ -11,8 +11,8 @@ pub use bench::{Benchmark, Footprint, KernelTime, bench, footprint};
 pub use masks::{MaskBenchmark, bench_masks};
 pub use tune::{Tuned, tune};
 
-use crate::engine::cases::Case;
 use crate::gpu;
+use crate::runtime::cases::Case;
 use crate::{Device, Result};
 
 /// What to install when there is no hardware adapter.
@@ -53,7 +53,11 @@ pub async fn adapters() -> Vec<Adapter> {
 pub fn properties(device: &Device) -> Vec<(&'static str, String)> {
     let Some((gpu, target)) = device.target(true) else { return vec![] };
     let (offered, used) = (gpu.offered, target.capabilities);
-    let absent = |offered: bool| if offered { "offered, but failed their check" } else { "no" }.to_owned();
+    let absent = |offered: bool| match (offered, device.has_fast_paths_off()) {
+        (false, _) => "no".to_owned(),
+        (true, true) => "offered, but PIX2SEQ_FAST_PATHS is off".to_owned(),
+        (true, false) => "offered, but failed their check".to_owned(),
+    };
     let lanes = format!("yes, {} to {} lanes", gpu.info.subgroup_min_size, gpu.info.subgroup_max_size);
     let cooperative = used.cooperative.map(|matrices| format!("yes, {0}x{0}", matrices.size));
     vec![
@@ -65,7 +69,7 @@ pub fn properties(device: &Device) -> Vec<(&'static str, String)> {
     ]
 }
 
-/// Compares each kernel family with the CPU reference, and gives its relative errors in f32 and f16.
+/// Compares each kernel family with the reference, and gives its relative errors in f32 and f16.
 pub async fn check_kernels(device: &Device) -> Vec<(&'static str, [Result<f64>; 2])> {
     let (Some((gpu, full)), Some((_, half))) = (device.target(false), device.target(true)) else {
         return vec![];

@@ -39,11 +39,13 @@ pub mod checkpoint;
 #[doc(hidden)]
 pub mod cpu;
 #[doc(hidden)]
-pub mod engine;
-#[doc(hidden)]
 pub mod gpu;
 #[doc(hidden)]
 pub mod graph;
+#[doc(hidden)]
+pub mod reference;
+#[doc(hidden)]
+pub mod runtime;
 #[doc(hidden)]
 pub mod tasks;
 

@@ -1,31 +1,35 @@
 //! A model on a device.
 
 mod encoded;
+mod first_use;
 mod predict;
 mod sizing;
+mod workload;
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use image::{DynamicImage, RgbImage};
 use sentencepiece_rs::SentencePieceProcessor;
 
 pub use encoded::Encoded;
+pub(crate) use workload::Workload;
 
-use crate::engine::{Engine, Executor};
 use crate::error::ensure;
 use crate::graph::config::Architecture;
+use crate::graph::sequence::MAX_WINDOW;
 use crate::picture::{Frame, Region, check_size, flatten, letterbox};
-use crate::{Batch, Device, ModelFile, Options, Result, Task, gpu, tasks};
+use crate::runtime::{Engine, Executor};
+use crate::{Batch, Device, ModelFile, Options, Result, Task, cpu, gpu, tasks};
 
 /// How weights and activations are stored. Sums, norms, softmax and logits are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 pub enum Precision {
-    /// f16 on a GPU, redoing a picture in f32 if it overflows.
+    /// f16, redoing a picture in f32 if it overflows.
     #[default]
     Auto,
-    /// f16 on a GPU. The CPU is always f32.
+    /// f16 throughout on a GPU, and for the decoder's weights and caches on the CPU.
     F16,
     /// f32.
     F32,
@@ -43,10 +47,14 @@ pub struct Model {
     suitable_batch: OnceLock<usize>,
     /// Halves whenever memory runs out.
     batch_ceiling: AtomicUsize,
+    pub(crate) window: Option<usize>,
+    notice: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 /// A picture resized for one model, by [`Model::prepare`].
 pub struct Input {
+    /// Unique in the process, so that a session can tell which pictures it already holds.
+    id: u64,
     pixels: Vec<f32>,
     frame: Frame,
     /// Kept for keypoints, which crop it.
@@ -64,8 +72,12 @@ impl Model {
     /// # Ok::<(), pix2seq_wgpu::Error>(())
     /// ```
     pub fn new(file: ModelFile, device: &Device, precision: Precision) -> Result<Self> {
-        let (engine, tokenizer) =
-            (engine(&file, device, precision != Precision::F32), file.read_tokenizer()?);
+        let half = match precision {
+            Precision::Auto => device.is_gpu() || cpu::has_fast_half(),
+            Precision::F16 => true,
+            Precision::F32 => false,
+        };
+        let (engine, tokenizer) = (engine(&file, device, half), file.read_tokenizer()?);
         Ok(Self {
             file,
             device: device.clone(),
@@ -75,7 +87,25 @@ impl Model {
             tokenizer,
             suitable_batch: OnceLock::new(),
             batch_ceiling: AtomicUsize::new(usize::MAX),
+            window: None,
+            notice: Box::new(|_| {}),
         })
+    }
+
+    /// Sets how many tokens of each sequence one pass of the decoder checks, from 1 to 32. Without this, it is what
+    /// suits the device and the batch. It changes the speed, and results only by rounding.
+    pub fn with_window(self, window: usize) -> Result<Self> {
+        let generates = matches!(self.engine.architecture, Architecture::Pix2seq(_));
+        ensure!(generates, Options, "window does not apply to DETR, which generates no tokens");
+        ensure!((1..=MAX_WINDOW).contains(&window), Options, "window must be from 1 to {MAX_WINDOW}");
+        Ok(Self { window: Some(window), ..self })
+    }
+
+    /// Has `notice` told, in a sentence for people, when a call is about to take longer than usual. That is a
+    /// model's first use on a GPU at each batch size, which spends a few seconds finding what is fastest there.
+    #[must_use]
+    pub fn with_notices(self, notice: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { notice: Box::new(notice), ..self }
     }
 
     /// Its name, labels and family.
@@ -88,9 +118,9 @@ impl Model {
         &self.device
     }
 
-    /// `f16` or `f32`: how it stores weights and activations.
+    /// `f16` or `f32`: how it stores weights and activations. On the CPU, only the decoder's weights and caches are f16.
     pub fn storage(&self) -> &'static str {
-        if self.engine.executor.gpu().is_some_and(|executor| executor.target.half) { "f16" } else { "f32" }
+        if self.engine.executor.is_half() { "f16" } else { "f32" }
     }
 
     /// The tasks that it was trained for.
@@ -167,12 +197,18 @@ impl Model {
             Architecture::Pix2seq(model) => letterbox(&picture, Region::of(&picture), model.image_size),
             Architecture::Detr(model) => tasks::detr::prepare(model, &picture),
         };
-        Ok(Input { pixels, frame, picture: options.wants(Task::Keypoints).then(|| picture.into_owned()) })
+        static PREPARED: AtomicU64 = AtomicU64::new(0);
+        Ok(Input {
+            id: PREPARED.fetch_add(1, Relaxed),
+            pixels,
+            frame,
+            picture: options.wants(Task::Keypoints).then(|| picture.into_owned()),
+        })
     }
 
     /// The f32 engine to turn to when f16 overflows, if the precision allows one.
     fn wide(&self) -> Option<&Engine> {
-        let allowed = self.precision == Precision::Auto && self.device.is_gpu();
+        let allowed = self.precision == Precision::Auto && self.engine.executor.is_half();
         allowed.then(|| self.wide.get_or_init(|| engine(&self.file, &self.device, false)))
     }
 }
@@ -180,7 +216,10 @@ impl Model {
 fn engine(file: &ModelFile, device: &Device, half: bool) -> Engine {
     let executor = match device.target(half) {
         Some((gpu, target)) => Executor::Gpu(gpu::Executor::new(gpu, target, file.store())),
-        None => Executor::cpu(file.store()),
+        None => Executor::cpu(
+            file.store(),
+            half && matches!(file.manifest.architecture, Architecture::Pix2seq(_)),
+        ),
     };
     Engine::new(executor, file.manifest.architecture.clone())
 }

@@ -23,6 +23,9 @@ pub struct Prediction {
     /// Detection's tokens as generated, without the prompt.
     #[serde(skip)]
     pub tokens: Vec<u32>,
+    /// The passes of the decoder that those tokens took.
+    #[serde(skip)]
+    pub passes: usize,
     /// What the other tasks generated, in the order of the detections.
     #[serde(skip)]
     pub sequences: Vec<Sequence>,

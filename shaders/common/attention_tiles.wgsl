@@ -1,75 +1,45 @@
-// The frame of tiled attention. A workgroup takes one head of `THREADS` queries past all keys, a tile at a time.
-// Each thread owns one query's online softmax, so no reduction crosses threads and no score reaches memory.
+// What both kinds of tiled attention share. A workgroup takes one head of `QUERIES` queries past all keys, a tile
+// at a time, with an online softmax, so that no score reaches memory. `TEAM` neighbouring threads serve each query.
 //   query, out    [batch, queries, ..]
 //   keys, values  [batch, keys, ..]
 // Each input has a stride and a start, in octets, since it may be part of a fused projection.
 #include "common/softmax.wgsl"
+const HEAD = {{ head_width // 8 }}u;
+const HEADS = {{ heads }}u;
 const KEYS = {{ key_tile }}u;
+const QUERIES = {{ queries }}u;
+const TEAM = THREADS / QUERIES;
 
-#block storage
-#endblock
+struct Work {
+    item: u32,
+    // The head's first octet in a row.
+    head: u32,
+    // This thread's query. One past the end repeats the last, and does not `exist`.
+    row: u32,
+    exists: bool,
+}
 
-#set loads = range((key_tile * head_width // 8 + threads - 1) // threads)
-fn run(group: u32) {
-    let tiles = (params.queries + THREADS - 1u) / THREADS;
+fn work_of(group: u32) -> Work {
+    let tiles = (params.queries + QUERIES - 1u) / QUERIES;
     let item = group / tiles / HEADS;
-    let head = group / tiles % HEADS * HEAD;
-    let index = group % tiles * THREADS + thread;
+    let index = group % tiles * QUERIES + thread / TEAM;
     let row = item * params.queries + min(index, params.queries - 1u);
-    let query_at = row * params.query_stride + params.query_start + head;
+    return Work(item, group / tiles % HEADS * HEAD, row, index < params.queries);
+}
 
-#for i in loads
-    let slot{{ i }} = thread + {{ i }}u * THREADS;
-    var next_key{{ i }}: Stored_keys;
-    var next_value{{ i }}: Stored_values;
-#endfor
-#macro fetch(start)
-    #for i in loads
-        {
-            let key = item * params.keys + min({{ start }} + slot{{ i }} / HEAD, params.keys - 1u);
-            next_key{{ i }} = keys[key * params.keys_stride + params.keys_start + head + slot{{ i }} % HEAD];
-            next_value{{ i }} = values[key * params.values_stride + params.values_start + head + slot{{ i }} % HEAD];
-        }
-    #endfor
-#endmacro
-{{ fetch("0u") }}
+fn fetch_query(work: Work, octet: u32) -> Stored_query {
+    return query[work.row * params.query_stride + params.query_start + work.head + octet];
+}
 
-#block start
-#endblock
-    var peak = LOWEST;
-    var total = 0.0;
-    for (var start = 0u; start < params.keys; start += KEYS) {
-#for i in loads
-        if slot{{ i }} < KEYS * HEAD {
-            stage(slot{{ i }}, widen_keys(next_key{{ i }}), widen_values(next_value{{ i }}));
-        }
+#for name in ["keys", "values"]
+fn fetch_{{ name }}(work: Work, key: u32, octet: u32) -> Stored_{{ name }} {
+    let row = work.item * params.keys + min(key, params.keys - 1u);
+    return {{ name }}[row * params.{{ name }}_stride + params.{{ name }}_start + work.head + min(octet, HEAD - 1u)];
+}
 #endfor
-        workgroupBarrier();
-{{ fetch("start + KEYS") }}
 
-#block score
-#endblock
-        var top = peak;
-#for j in range(key_tile // 8)
-        scores{{ j }} = mask(scores{{ j }}, start + {{ 8 * j }}u, 1u, params.keys);
-        top = max(top, peak_of(scores{{ j }}));
-#endfor
-#block rescale
-#endblock
-#for j in range(key_tile // 8)
-        let weights{{ j }} = weigh(scores{{ j }}, peak);
-        total += dot(weights{{ j }}[0] + weights{{ j }}[1], ONES);
-#endfor
-#block mix
-#endblock
-        workgroupBarrier();
-    }
-
-#block end
-#endblock
-    if index < params.queries {
-#for c in range(head_width // 8)
-        store_out(row * HEADS * HEAD + head + {{ c }}u, (1.0 / total) * mixed{{ c }});
-#endfor
+fn finish(work: Work, octet: u32, value: Octet) {
+    if work.exists {
+        store_out(work.row * HEADS * HEAD + work.head + octet, value);
     }
 }

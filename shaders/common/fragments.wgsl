@@ -4,9 +4,28 @@ alias Left = coop_mat{{ cooperative }}x{{ cooperative }}<f16, A>;
 alias Right = coop_mat{{ cooperative }}x{{ cooperative }}<f16, B>;
 alias Sums = coop_mat{{ cooperative }}x{{ cooperative }}<f32, C>;
 
-// Fragments load from arrays of scalars, as Metal requires. Compilers merge these eight stores.
-#macro put_octet(array, index)
+// Eight f16 values, ready for a tile. Those stored as f16 are copied, never converted.
+alias Halves = array<vec4<f16>, 2>;
+
+fn halves_of_HalfOctet(words: HalfOctet) -> Halves {
+    return Halves(bitcast<vec4<f16>>(words.xy), bitcast<vec4<f16>>(words.zw));
+}
+
+fn halves_of_Octet(value: Octet) -> Halves {
+    return Halves(vec4<f16>(value[0]), vec4<f16>(value[1]));
+}
+
+// Defines `put_TILE`. Fragments load from arrays of scalars, as Metal requires; compilers merge neighbouring stores.
+#macro put(tile, step="1u")
+fn put_{{ tile }}(index: u32, value: Halves) {
     #for i in range(8)
-    {{ array }}[{{ index }} + {{ i }}u] = f16(value[{{ i // 4 }}][{{ i % 4 }}]);
+    {{ tile }}[index + {{ i }}u * {{ step }}] = value[{{ i // 4 }}][{{ i % 4 }}];
     #endfor
+}
 #endmacro
+
+// The `Halves` of an octet of the named tensor.
+#macro halves(name, value)
+{%- set element = (tensors | selectattr("name", "eq", name) | first).element -%}
+halves_of_{{ "HalfOctet" if element == "HalfOctet" else "Octet" }}({{ value }})
+{%- endmacro %}

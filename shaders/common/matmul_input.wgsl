@@ -1,4 +1,10 @@
 // Reads the product's left operand. For a convolution its rows are windows, gathered as they are needed.
+//
+// Every load is unconditional, from a clamped place, and padding is only zeroed when the value is used. A branch
+// around a load would make some compilers wait for it at once, instead of a step later.
+#set pixels = window and window.pixels
+alias Fetched = {{ "Octet" if pixels else "Stored_x" }};
+
 #if window is none
 alias Origin = u32;
 
@@ -6,8 +12,12 @@ fn origin_of(row: u32) -> Origin {
     return row * params.depth;
 }
 
-fn fetch_x(origin: Origin, k: u32) -> Stored_x {
-    return x[origin + k];
+fn fetch_x(origin: Origin, k: u32) -> Fetched {
+    return x[origin + min(k, params.depth - 1u)];
+}
+
+fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
+    return kept(fetched, k < params.depth);
 }
 #else
 struct Origin {
@@ -22,29 +32,51 @@ fn origin_of(row: u32) -> Origin {
     return Origin(line / params.out_height, cell * {{ window.stride }}u - vec2(params.left, params.top));
 }
 
-// Element `k` of a window, counted over its taps and then a pixel's elements.
-fn tap(origin: Origin, k: u32) -> Stored_x {
-    const SIZE = {{ window.size }}u;
-    const ELEMENTS = {{ window.elements }}u;
-    let cell = k / ELEMENTS;
-    let pixel = origin.corner + vec2(cell % SIZE, cell / SIZE);
-    if any(pixel >= vec2(params.width, params.height)) || cell >= SIZE * SIZE {
-        return Stored_x();
-    }
-    return x[((origin.image * params.height + pixel.y) * params.width + pixel.x) * ELEMENTS + k % ELEMENTS];
+#if pixels
+// A picture's three channels are not padded. So each line of the window is one run of values, padded to whole octets
+// with whatever follows it, which meets zeros in the weight. This gives octet `k`'s first value in its line, and the line.
+fn place_of(origin: Origin, k: u32) -> vec2<u32> {
+    const RUN = {{ (window.size * window.elements + 7) // 8 }}u;
+    return vec2(origin.corner.x * {{ window.elements }}u + 8u * (k % RUN), origin.corner.y + k / RUN);
 }
 
-#if window.pixels
-// The picture's three channels are not padded, so an octet spans taps.
+fn fetch_x(origin: Origin, k: u32) -> Fetched {
+    let place = place_of(origin, k);
+    let length = params.width * {{ window.elements }}u;
+    let line = (origin.image * params.height + min(place.y, params.height - 1u)) * length;
+    return Octet({% for i in range(8) %}x[line + min(place.x + {{ i }}u, length - 1u)], {% endfor %});
+}
+
+fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
+    let place = place_of(origin, k);
+    let length = select(0u, params.width * {{ window.elements }}u, place.y < params.height && k < params.depth);
+    let first = place.x + vec4(0u, 1u, 2u, 3u);
+    return Octet(select(vec4(0.0), fetched[0], first < vec4(length)), select(vec4(0.0), fetched[1], first + 4u < vec4(length)));
+}
+
 fn widen_x(value: Octet) -> Octet { return value; }
-
-fn fetch_x(origin: Origin, k: u32) -> Octet {
-    return Octet({% for i in range(8) %}tap(origin, 8u * k + {{ i }}u), {% endfor %});
-}
 #else
-fn fetch_x(origin: Origin, k: u32) -> Stored_x {
-    return tap(origin, k);
+// Octets are counted over the window's taps, and then a pixel's channels.
+fn pixel_of(origin: Origin, k: u32) -> vec2<u32> {
+    let tap = k / {{ window.elements }}u;
+    return origin.corner + vec2(tap % {{ window.size }}u, tap / {{ window.size }}u);
+}
+
+fn fetch_x(origin: Origin, k: u32) -> Fetched {
+    let pixel = min(pixel_of(origin, k), vec2(params.width, params.height) - 1u);
+    return x[((origin.image * params.height + pixel.y) * params.width + pixel.x) * {{ window.elements }}u + k % {{ window.elements }}u];
+}
+
+fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
+    return kept(fetched, all(pixel_of(origin, k) < vec2(params.width, params.height)) && k < params.depth);
 }
 #endif
 #endif
-alias Fetched = {{ "Octet" if window and window.pixels else "Stored_x" }};
+
+fn kept(value: Fetched, keeps: bool) -> Fetched {
+#if (tensors | selectattr("name", "eq", "x") | first).element == "HalfOctet"
+    return select(Fetched(), value, keeps);
+#else
+    return Octet(select(vec4(0.0), value[0], keeps), select(vec4(0.0), value[1], keeps));
+#endif
+}

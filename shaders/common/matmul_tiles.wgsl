@@ -1,7 +1,7 @@
 // The frame of the matrix product and convolution: out = activate(x · weight + bias + residual).
 // A workgroup computes one tile. Each step's operands are fetched into registers while the last step's multiply.
 //   x              [rows, depth], or a picture under a window
-//   weight         [depth, columns]
+//   weight         [depth, 8 × columns]: each octet is eight steps of one column's depth
 //   vectors        bias
 //   residual, out  [rows, columns]
 // `params.depth` and `params.columns` count octets.
@@ -22,7 +22,8 @@ fn finish(row: u32, column: u32, sum: Octet) {
 }
 
 #set x_loads = range(tile.rows * tile.depth // 8 // threads)
-#set weight_loads = range(tile.depth * tile.columns // 8 // threads)
+#set weight_octets = tile.depth * tile.columns // 8
+#set weight_loads = range((weight_octets + threads - 1) // threads)
 fn run(group: u32) {
     let across = (params.columns + COLUMNS - 1u) / COLUMNS;
     let first_row = group / across * ROWS;
@@ -30,26 +31,24 @@ fn run(group: u32) {
 
     // Rows and columns past the edge repeat the last one, and are never stored.
     let x_octet = thread % DEPTH;
-    let weight_column = min(first_column + thread % COLUMNS, params.columns - 1u);
 #for i in x_loads
     let x_row{{ i }} = (thread + {{ i }}u * THREADS) / DEPTH;
     let origin{{ i }} = origin_of(min(first_row + x_row{{ i }}, params.rows - 1u));
     var next_x{{ i }} = Fetched();
 #endfor
 #for i in weight_loads
-    let weight_row{{ i }} = (thread + {{ i }}u * THREADS) / COLUMNS;
+    let weight_octet{{ i }} = (thread + {{ i }}u * THREADS) / (8u * COLUMNS);
+    let weight_column{{ i }} = (thread + {{ i }}u * THREADS) % (8u * COLUMNS);
+    let weight_at{{ i }} = min(8u * first_column + weight_column{{ i }}, 8u * params.columns - 1u);
     var next_weight{{ i }} = Stored_weight();
 #endfor
 #macro fetch(k)
     #for i in x_loads
-        next_x{{ i }} = Fetched();
-        if {{ k }} + x_octet < params.depth {
-            next_x{{ i }} = fetch_x(origin{{ i }}, {{ k }} + x_octet);
-        }
+        next_x{{ i }} = fetch_x(origin{{ i }}, {{ k }} + x_octet);
     #endfor
     #for i in weight_loads
-        // Past the last row, `x` is zero.
-        next_weight{{ i }} = weight[min(8u * ({{ k }}) + weight_row{{ i }}, 8u * params.depth - 1u) * params.columns + weight_column];
+        // Past the end of the depth, `x` is zero.
+        next_weight{{ i }} = weight[min({{ k }} + weight_octet{{ i }}, params.depth - 1u) * 8u * params.columns + weight_at{{ i }}];
     #endfor
 #endmacro
 {{ fetch("0u") }}
@@ -58,10 +57,16 @@ fn run(group: u32) {
 #endblock
     for (var k = 0u; k < params.depth; k += DEPTH) {
 #for i in x_loads
-        stage_x(x_row{{ i }}, x_octet, widen_x(next_x{{ i }}));
+        stage_x(x_row{{ i }}, x_octet, without_padding(next_x{{ i }}, origin{{ i }}, k + x_octet));
 #endfor
 #for i in weight_loads
-        stage_weight(weight_row{{ i }}, thread % COLUMNS, widen_weight(next_weight{{ i }}));
+    #if weight_octets < threads
+        if thread < {{ weight_octets }}u {
+            stage_weight(weight_column{{ i }}, weight_octet{{ i }}, next_weight{{ i }});
+        }
+    #else
+        stage_weight(weight_column{{ i }}, weight_octet{{ i }}, next_weight{{ i }});
+    #endif
 #endfor
         workgroupBarrier();
 {{ fetch("k + DEPTH") }}

@@ -11,6 +11,15 @@ const ONES = vec4(1.0);
 // Stands in for minus infinity, which WGSL leaves undefined.
 const LOWEST = -1e30;
 
+// `sum` plus a dot product. The order is spelled out, so that every row of a window is rounded alike.
+fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 {
+    return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
+}
+
+fn add_octet_dot(sum: f32, a: Octet, b: Octet) -> f32 {
+    return add_dot(add_dot(sum, a[0], b[0]), a[1], b[1]);
+}
+
 const THREADS = {{ threads }}u;
 var<private> thread: u32;
 
@@ -62,5 +71,11 @@ fn main(
     subgroup_count = subgroups;
     lane = lane_index;
 #endif
+#for tensor in tensors if tensor.pinned
+    // Never runs. A compiler that cannot prove a buffer unchanged must leave its loads on their side of each barrier.
+    if params.first_group == 0xffffffffu {
+        {{ tensor.name }}[0] = Stored_{{ tensor.name }}();
+    }
+#endfor
     run(params.first_group + workgroup.x);
 }

@@ -1,16 +1,22 @@
 // The decoding state; `src/graph/sequence.rs` describes each field.
+const NO_TOKEN = 0xffffffffu;
+
 struct Record {
     token: u32,
     reported: u32,
     probability: f32,
     class_token: u32,
     class_probability: f32,
+    settled_in: u32,
 }
 
 struct Cursor {
     position: u32,
+    last: u32,
     prompt_length: u32,
     sample: u32,
+    passes: u32,
+    period: u32,
 }
 
 struct Sampler {

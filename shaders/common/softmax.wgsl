@@ -1,6 +1,4 @@
 // Pieces of the online softmax. Scores are scaled into base 2, so that weights are one `exp2` each.
-const HEAD = {{ head_width // 8 }}u;
-const HEADS = {{ heads }}u;
 const SCORE_SCALE = 1.44269504 / sqrt({{ head_width }}.0);
 
 fn peak_of(scores: Octet) -> f32 {
@@ -8,12 +6,12 @@ fn peak_of(scores: Octet) -> f32 {
     return max(max(pairs.x, pairs.y), max(pairs.z, pairs.w));
 }
 
-// Scores of the keys `first + i * step`; those from `count` on drop out.
-fn mask(scores: Octet, first: u32, step: u32, count: u32) -> Octet {
-    let key = first + step * vec4(0u, 1u, 2u, 3u);
+// Scores of eight keys from `first` on; those from `count` on drop out.
+fn mask(scores: Octet, first: u32, count: u32) -> Octet {
+    let key = first + vec4(0u, 1u, 2u, 3u);
     return Octet(
         select(vec4(LOWEST), SCORE_SCALE * scores[0], key < vec4(count)),
-        select(vec4(LOWEST), SCORE_SCALE * scores[1], key + 4u * step < vec4(count)),
+        select(vec4(LOWEST), SCORE_SCALE * scores[1], key + 4u < vec4(count)),
     );
 }
 

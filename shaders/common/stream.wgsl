@@ -1,47 +1,67 @@
-// The residual stream of a fused decoder step. Workgroups cannot wait for each other, so each writes its own
-// part of a block's result, and every workgroup of the next dispatch adds the parts up.
-//   stream   [sequences, parts, width]
-//   vectors  gain, shift, then the kernel's biases
-#include "common/norm.wgsl"
-#include "common/fold.wgsl"
+// The start of a decoder block: the residual stream and its LayerNorm.
+//
+// Workgroups cannot wait for each other, so each writes its own part of a block's result, and the next block adds
+// the parts up. Part 0 is the block's own input plus its last bias, which is carried over here.
+//   stream, next  [parts, rows, width], in f32
+//   vectors       gain, shift, the block's last bias if there is a `next`, then the first projection's bias
+#from "common/team.wgsl" import team_sum
+const STREAM_QUADS = {{ width // 4 }}u;
+const FIRST_BIAS = {{ (3 if carries else 2) * width // 8 }}u;
 
-// The vector that the next projection reads.
-var<workgroup> activations: array<f32, {{ activations }}>;
+#set team = [threads // rows, 64] | min
+const ROW_THREADS = {{ team }}u;
+{{ team_sum(team, "partials") }}
 
-fn activation_at(row: u32) -> f32 {
-    return activations[row];
+fn bias_at(octet: u32) -> Octet {
+    return Octet(vectors[2u * (FIRST_BIAS + octet)], vectors[2u * (FIRST_BIAS + octet) + 1u]);
 }
 
-// Takes an octet from each of the first `columns` threads. Its last readers have since passed a barrier.
-fn set_activations(value: Octet, columns: u32) {
-    if thread < columns {
-#for i in range(8)
-        activations[8u * thread + {{ i }}u] = value[{{ i // 4 }}][{{ i % 4 }}];
+#set held = range((width // 4 + team - 1) // team)
+// Puts the tile's normalised rows in `inputs`. One of the workgroups that share a tile `carries` it over.
+fn normalize_stream(tile: Tile, carries: bool) {
+    let place = thread / ROW_THREADS;
+    let row = row_at(tile, place);
+    var sum = 0.0;
+#for i in held
+    let quad{{ i }} = min(thread % ROW_THREADS + {{ i * team }}u, STREAM_QUADS - 1u);
+    let owns{{ i }} = place < ROWS && thread % ROW_THREADS + {{ i * team }}u < STREAM_QUADS;
+    let gain{{ i }} = vectors[quad{{ i }}];
+    let shift{{ i }} = vectors[STREAM_QUADS + quad{{ i }}];
+    #if carries
+    let last_bias{{ i }} = vectors[2u * STREAM_QUADS + quad{{ i }}];
+    #endif
+    var x{{ i }} = vec4(0.0);
+#endfor
+    if place < ROWS {
+#for part in range(parts)
+    #for i in held
+        x{{ i }} += stream[({{ part }}u * params.rows + row) * STREAM_QUADS + quad{{ i }}];
+    #endfor
 #endfor
     }
+#for i in held
+    sum += select(0.0, dot(x{{ i }}, ONES), owns{{ i }});
+#endfor
+    let mean = team_sum(sum, 0u) / {{ width }}.0;
+
+    var squares = 0.0;
+#for i in held
+    squares = select(squares, add_dot(squares, x{{ i }} - mean, x{{ i }} - mean), owns{{ i }});
+#endfor
+    let scale = inverseSqrt(team_sum(squares, 1u) / {{ width }}.0 + {{ epsilon }});
+
+#for i in held
+    if owns{{ i }} {
+        inputs[place * INPUT_QUADS + quad{{ i }}] = fma(scale * (x{{ i }} - mean), gain{{ i }}, shift{{ i }});
+    }
+    #if carries
+    if owns{{ i }} && carries && place < tile.count {
+        let carried = x{{ i }} + last_bias{{ i }};
+        #for c in range(4)
+        next[4u * (row * STREAM_QUADS + quad{{ i }}) + {{ c }}u] = carried[{{ c }}];
+        #endfor
+    }
+    #endif
+#endfor
     workgroupBarrier();
 }
-
-#if epsilon is defined
-// Puts the normalised stream in `activations`. The first `OCTETS` threads get the stream itself.
-fn normalize_stream(sequence: u32) -> Octet {
-    const PARTS = {{ parts }}u;
-    let column = thread % OCTETS;
-    let gain = load_vectors(column);
-    let shift = load_vectors(OCTETS + column);
-
-    var share = Octet();
-#set at_once = threads // ((width + 7) // 8)
-#for step in range((parts + at_once - 1) // at_once)
-    if thread / OCTETS + {{ step * at_once }}u < PARTS {
-        share += load_stream((sequence * PARTS + {{ step * at_once }}u) * OCTETS + thread);
-    }
-#endfor
-    let x = fold(share, OCTETS);
-
-    let mean = sum_all(select(0.0, sum_of(x), thread < OCTETS)) / f32(WIDTH);
-    let centred = centre(x, mean, thread);
-    set_activations(affine(scale_for(sum_all(squares_of(centred))) * centred, gain, shift), OCTETS);
-    return x;
-}
-#endif

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use super::checksum;
-use crate::cpu::hash;
+use crate::graph::sequence::hash;
 use crate::graph::{Store, Stored};
 
 pub struct Generated;

@@ -38,7 +38,7 @@ pub enum Command {
     Models,
     /// List the GPU adapters
     Devices,
-    /// Check each kernel against the CPU, and print a report for a bug
+    /// Check each kernel against the reference, and print a report for a bug
     Doctor {
         /// Check only this adapter: gpu or an index
         #[arg(long)]
@@ -46,7 +46,7 @@ pub enum Command {
     },
     /// Time a model, on generated weights if its own are not cached
     Bench(BenchArgs),
-    /// Time each kernel's variants on this GPU, and keep the winners
+    /// Time each kernel's variants and each window on this GPU, and keep the winners
     Tune(TimingArgs),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
@@ -63,6 +63,9 @@ pub struct ModelArgs {
     /// How weights and activations are stored
     #[arg(long, value_enum, default_value_t)]
     pub precision: Precision,
+    /// Tokens that each pass of the decoder checks, from 1 to 32 [default: suits the device and the batch]
+    #[arg(long, value_name = "N")]
+    pub window: Option<usize>,
 }
 
 #[derive(Args)]
@@ -197,7 +200,7 @@ pub struct EvalArgs {
     #[arg(long, value_name = "FILE")]
     pub save_results: Option<PathBuf>,
     /// Score this results file instead of running a model
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["save_results", "model", "conf", "DecodingArgs"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["save_results", "model", "window", "conf", "DecodingArgs"])]
     pub results: Option<PathBuf>,
     #[command(flatten)]
     pub decoding: DecodingArgs,

@@ -55,9 +55,9 @@ pub fn bench(BenchArgs { timing, task, runs, profile }: BenchArgs) -> Result<()>
     let model = load(&timing)?;
     if runs == 0 {
         let figures = block_on(diagnostics::footprint(&model, timing.batch, wants_masks))?;
-        let (dispatches, megabytes) = (figures.dispatches_per_token, figures.gpu_bytes as f64 / 1e6);
+        let (dispatches, megabytes) = (figures.dispatches_per_pass, figures.gpu_bytes as f64 / 1e6);
         report(&timing, &model, json!(figures), || {
-            writeln!(io::stdout(), "dispatches per token {dispatches}, GPU memory {megabytes:.1} MB")
+            writeln!(io::stdout(), "dispatches per pass {dispatches}, GPU memory {megabytes:.1} MB")
         })
     } else if wants_masks {
         let figures = block_on(diagnostics::bench_masks(&model, runs))?;
@@ -71,11 +71,23 @@ pub fn bench(BenchArgs { timing, task, runs, profile }: BenchArgs) -> Result<()>
 fn print_table(figures: &Benchmark, model: &Model) -> io::Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out, "encode  {:>10.2} ms  batch {}", figures.encode_ms, figures.batch)?;
-    writeln!(out, "decode  {:>10.2} ms  {} tokens", figures.decode_ms, figures.tokens)?;
+    let Benchmark { decode_ms, tokens, passes, window, .. } = figures;
+    let pace = if *tokens == 0 { String::new() } else { format!(" in {passes} passes of window {window}") };
+    writeln!(out, "decode  {decode_ms:>10.2} ms  {tokens} tokens{pace}")?;
     writeln!(out, "total   {:>10.2} ms  {:.2} images/s", figures.total_ms, figures.images_per_second)?;
     if model.device().is_gpu() {
-        let Benchmark { dispatches_per_token, waits_per_image, allocations, gpu_bytes, .. } = figures;
-        writeln!(out, "dispatches per token {dispatches_per_token}, waits per image {waits_per_image:.2}")?;
+        let Benchmark {
+            dispatches_per_pass,
+            dispatches_per_token,
+            waits_per_image,
+            allocations,
+            gpu_bytes,
+            ..
+        } = figures;
+        writeln!(
+            out,
+            "dispatches per pass {dispatches_per_pass} and per token {dispatches_per_token:.1}, waits per image {waits_per_image:.2}"
+        )?;
         writeln!(
             out,
             "GPU memory {:.1} MB, allocations while timing {allocations}",
@@ -108,6 +120,7 @@ fn print_masks(figures: &MaskBenchmark, model: &Model) -> io::Result<()> {
 }
 
 pub fn tune(args: TimingArgs) -> Result<()> {
+    ensure!(args.model.window.is_none(), "--window does not apply to tune, which tries them all");
     let model = load(&args)?;
     let sites =
         block_on(diagnostics::tune(&model, args.batch, |variant| status(format!("timing {variant}"))))?;

@@ -33,7 +33,7 @@ impl ModelArgs {
     pub fn load_with(&self, options: impl Fn(&ModelFile) -> Result<Options>) -> Result<(Model, Options)> {
         if let Some(preset) = find(&self.model).map(|model| ModelFile::generated(&model.name)).transpose()? {
             let options = options(&preset)?;
-            Model::new(preset, &Device::cpu(), Precision::Auto)?.check(&options)?;
+            self.configure(Model::new(preset, &Device::cpu(), Precision::Auto)?)?.check(&options)?;
         }
         let model = self.load(|| resolve(&self.model))?;
         let options = options(model.file())?;
@@ -48,7 +48,15 @@ impl ModelArgs {
             let device = scope.spawn(|| Device::open(self.device));
             (file(), device.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
-        Ok(Model::new(file?, &device?, self.precision)?)
+        self.configure(Model::new(file?, &device?, self.precision)?)
+    }
+
+    fn configure(&self, model: Model) -> Result<Model> {
+        let model = model.with_notices(|notice| status(notice));
+        Ok(match self.window {
+            Some(window) => model.with_window(window)?,
+            None => model,
+        })
     }
 
     pub fn announce(&self, model: &Model) {

@@ -51,6 +51,14 @@ type Task = Box<dyn FnOnce() + Send>;
 type Loaded = (Input, Option<Original>);
 type Pending<T> = Receiver<(Job, Result<T>)>;
 
+/// One batch's jobs, with an input for each that loaded.
+#[derive(Default)]
+struct Gathered {
+    jobs: Vec<(Job, Result<Option<Original>>)>,
+    inputs: Vec<Input>,
+    is_last: bool,
+}
+
 /// Threads that run tasks in order of arrival, and end when the last handle is dropped.
 #[derive(Clone)]
 struct Workers(Sender<Task>);
@@ -153,26 +161,14 @@ impl Pipeline {
         workers: &Workers,
         saving: SyncSender<Pending<Prediction>>,
     ) -> Result<()> {
-        let mut has_ended = false;
-        while !has_ended {
-            let (mut jobs, mut inputs) = (vec![], vec![]);
-            while inputs.len() < batch && jobs.len() < 2 * batch {
-                let next = if self.count.is_none() && !jobs.is_empty() {
-                    loaded.try_recv().ok()
-                } else {
-                    loaded.recv().ok()
-                };
-                has_ended = matches!(next, Some(None));
-                let Some((job, result)) = next.flatten().and_then(|pending| pending.recv().ok()) else {
-                    break;
-                };
-                let original = result.map(|(input, original)| {
-                    inputs.push(input);
-                    original
-                });
-                jobs.push((job, original));
-            }
-            let mut predictions = self.model.predict_batch(&inputs, &self.options)?.into_iter();
+        // Only a GPU uploads, and a stream's pictures must not wait for later ones.
+        let looks_ahead = self.count.is_some() && self.model.device().is_gpu();
+        let mut next = Some(self.gather(&loaded, batch));
+        while let Some(Gathered { jobs, inputs, is_last }) = next.take() {
+            next = (looks_ahead && !is_last).then(|| self.gather(&loaded, batch));
+            let upcoming = next.as_ref().map_or(&[][..], |next| &next.inputs);
+            let mut predictions =
+                self.model.predict_batch_before(&inputs, upcoming, &self.options)?.into_iter();
             for (job, original) in jobs {
                 let result = original
                     .and_then(|original| Ok((predictions.next().expect("one for each input")?, original)));
@@ -186,7 +182,24 @@ impl Pipeline {
                     return Ok(());
                 }
             }
+            next = next.or_else(|| (!is_last).then(|| self.gather(&loaded, batch)));
         }
         Ok(())
+    }
+
+    fn gather(&self, loaded: &Receiver<Option<Pending<Loaded>>>, batch: usize) -> Gathered {
+        let mut gathered = Gathered::default();
+        while gathered.inputs.len() < batch && gathered.jobs.len() < 2 * batch {
+            let waits = self.count.is_some() || gathered.jobs.is_empty();
+            let next = if waits { loaded.recv().ok() } else { loaded.try_recv().ok() };
+            gathered.is_last = matches!(next, Some(None)) || (waits && next.is_none());
+            let Some((job, result)) = next.flatten().and_then(|pending| pending.recv().ok()) else { break };
+            let original = result.map(|(input, original)| {
+                gathered.inputs.push(input);
+                original
+            });
+            gathered.jobs.push((job, original));
+        }
+        gathered
     }
 }

@@ -42,6 +42,8 @@ struct Line<'a> {
     prediction: &'a Prediction,
     #[serde(skip_serializing_if = "Option::is_none")]
     tokens: Option<&'a [u32]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    passes: Option<usize>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     sequences: &'a [Sequence],
 }
@@ -89,8 +91,14 @@ impl Report {
             Style::Table => table(out, image, prediction)?,
             &mut Style::Json { tokens } => {
                 let sequences = if tokens { &prediction.sequences[..] } else { &[] };
-                let line =
-                    Line { image, prediction, tokens: tokens.then_some(&prediction.tokens), sequences };
+                let passes = Some(prediction.passes).filter(|&passes| tokens && passes > 0);
+                let line = Line {
+                    image,
+                    prediction,
+                    tokens: tokens.then_some(&prediction.tokens),
+                    passes,
+                    sequences,
+                };
                 writeln!(out, "{}", serde_json::to_string(&line)?)?;
             }
             Style::Csv { captions } => out.write_all(&csv_rows(image, prediction, *captions)?)?,

@@ -1,20 +1,23 @@
+use super::live::Live;
+use super::panels::Panels;
+use super::storage::Element;
 use crate::graph::Embed;
 use crate::graph::sequence::{Cursor, Record};
 
-pub fn embed(
+pub fn embed<E: Element>(
     op: &Embed,
-    records: &[Record],
-    cursors: &[Cursor],
-    [table, positions]: [&[f32]; 2],
+    (records, cursors): (&[Record], &[Cursor]),
+    live: &Live,
+    table: Panels<E>,
+    positions: &[f32],
     out: &mut [f32],
 ) {
-    let (tokens, width) = (op.out.tokens(), op.out.channels);
-    for (row, out) in out.chunks_mut(width).enumerate() {
-        let sequence = row / tokens;
-        let position = cursors[sequence].position as usize + row % tokens;
-        let token = records[sequence * op.records.tokens() + position].token as usize;
-        for (channel, out) in out.iter_mut().enumerate() {
-            *out = table[channel * op.table.columns + token] + positions[position * width + channel];
+    let width = op.out.channels;
+    for ((sequence, position), out) in live.places().zip(out.chunks_mut(width)) {
+        let token = cursors[sequence].token_at(&records[sequence * op.records.tokens()..], position);
+        let embedding = table.layout.column(token as usize).map(|index| table.values[index].into());
+        for ((out, code), value) in out.iter_mut().zip(&positions[position * width..]).zip(embedding) {
+            *out = code + value;
         }
     }
 }

@@ -1,9 +1,10 @@
-//! What lets plain loops use this CPU's vectors, caches and cores.
+//! What lets plain loops use this CPU's vectors and cores.
 
-use std::ops::{Deref, DerefMut};
-
-use bytemuck::{Pod, Zeroable};
+use rten_simd::ops::BitOps;
 use rten_simd::{Isa, SimdOp};
+
+/// Multiply-adds that take about as long as handing a task to another thread.
+const LEAST_TASK: usize = 32 << 10;
 
 /// Compiles an `#[inline(always)]` closure for each instruction set, and runs the best one.
 pub fn vectorized<T>(body: impl FnOnce() -> T) -> T {
@@ -19,44 +20,25 @@ pub fn vectorized<T>(body: impl FnOnce() -> T) -> T {
     Body(body).dispatch()
 }
 
-/// Rows for each task of work that is bound by memory: one long run to a thread, and none under 32 KiB.
-pub fn share(rows: usize, row_length: usize) -> usize {
-    let tasks = (rows * row_length / 8192).clamp(1, rayon::current_num_threads());
-    rows.div_ceil(tasks)
+/// Values of f32 in one of this CPU's vectors.
+pub fn lanes() -> usize {
+    struct Lanes;
+    impl SimdOp for Lanes {
+        type Output = usize;
+
+        fn eval<I: Isa>(self, isa: I) -> usize {
+            isa.f32().len()
+        }
+    }
+    Lanes.dispatch()
 }
 
-#[repr(C, align(64))]
-#[derive(Clone, Copy, Pod, Zeroable)]
-struct CacheLine([f32; 16]);
-
-/// Values that start on a cache line, so that no vector load straddles two.
-pub struct Aligned {
-    lines: Vec<CacheLine>,
-    length: usize,
+/// Whether f16 widens in one instruction, as it does with AVX2, AVX-512 and NEON.
+pub fn has_fast_half() -> bool {
+    cfg!(target_arch = "aarch64") || lanes() >= 8
 }
 
-impl Aligned {
-    pub fn zeros(length: usize) -> Self {
-        Self { lines: bytemuck::zeroed_vec(length.div_ceil(16)), length }
-    }
-
-    pub fn copy_of(values: &[f32]) -> Self {
-        let mut copy = Self::zeros(values.len());
-        copy.copy_from_slice(values);
-        copy
-    }
-}
-
-impl Deref for Aligned {
-    type Target = [f32];
-
-    fn deref(&self) -> &[f32] {
-        &bytemuck::cast_slice(&self.lines)[..self.length]
-    }
-}
-
-impl DerefMut for Aligned {
-    fn deref_mut(&mut self) -> &mut [f32] {
-        &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.length]
-    }
+/// How many threads this many multiply-adds are worth.
+pub fn threads_for(work: usize) -> usize {
+    (work / LEAST_TASK).clamp(1, rayon::current_num_threads())
 }

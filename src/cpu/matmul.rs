@@ -1,68 +1,75 @@
+//! Products and direct convolutions, shared out among threads.
+
 use rayon::prelude::*;
-use rten_gemm::{GemmExecutor, GemmInputA, GemmInputB, GemmOptions, PackedBMatrix};
 use rten_simd::SimdUnaryOp;
-use rten_tensor::NdTensorView;
 use rten_vecmath::Gelu;
 
-use super::machine::vectorized;
+use super::machine::threads_for;
+use super::multiply::{Epilogue, Rows, TILE_ROWS, multiply};
+use super::panels::Panels;
+use super::storage::Element;
 use crate::graph::{Activation, Matmul, Window};
 
-/// Rows per task: few enough that the epilogue finds them in cache, and a multiple of the library's tiles.
-const BLOCK: usize = 66;
+/// The most rows in a task. They stay in the second-level cache while the weight streams past.
+const BLOCK_ROWS: usize = 20 * TILE_ROWS;
 
-thread_local! {
-    static GEMM: GemmExecutor = GemmExecutor::new();
-}
-
-/// A right-hand matrix, packed for the library's kernels.
-pub struct Matrix(PackedBMatrix<f32>);
-
-/// A view of `[rows, columns]` values with the given strides.
-pub fn view(values: &[f32], shape: [usize; 2], strides: [usize; 2]) -> NdTensorView<'_, f32, 2> {
-    NdTensorView::from_slice_with_strides(shape, values, strides).expect("the graph checked its shapes")
-}
-
-impl Matrix {
-    pub fn new(values: &[f32], columns: usize) -> Self {
-        Self::from_view(view(values, [values.len() / columns, columns], [columns, 1]))
-    }
-
-    pub fn from_view(view: NdTensorView<f32, 2>) -> Self {
-        Self(GEMM.with(|gemm| gemm.prepack_b(view)))
-    }
-
-    /// `out = alpha · x · self`.
-    pub fn multiply(&self, x: NdTensorView<f32, 2>, alpha: f32, out: &mut [f32]) {
-        let options = GemmOptions { alpha, ..Default::default() };
-        GEMM.with(|gemm| gemm.gemm(out, GemmInputA::Unpacked(x), GemmInputB::Packed(&self.0), options))
-            .expect("the graph checked its shapes");
-    }
-}
-
-pub fn matmul(
+/// `out` may hold only the op's first rows.
+pub fn matmul<E: Element>(
     op: &Matmul,
     x: &[f32],
-    weight: &Matrix,
+    weight: Panels<E>,
     bias: &[f32],
     residual: Option<&[f32]>,
     out: &mut [f32],
 ) {
-    let (depth, columns) = (op.linear.weight.rows, op.out.channels);
-    out.par_chunks_mut(BLOCK * columns).enumerate().for_each_init(Vec::new, |patches, (block, out)| {
-        let (first, rows) = (block * BLOCK, out.len() / columns);
+    let (depth, columns, panel) = (op.linear.weight.rows, op.out.channels, weight.layout.panel);
+    let rows = out.len() / columns;
+    // With too few blocks of rows to go round, threads share out the columns too, and so each reads its own weights.
+    let (threads, blocks) = (threads_for(rows * depth * columns), rows.div_ceil(BLOCK_ROWS));
+    let (blocks, strips) = match blocks >= threads {
+        true => (blocks.next_multiple_of(threads), 1),
+        false => (blocks, threads / blocks),
+    };
+    let block_rows = rows.div_ceil(blocks);
+    let strip_columns = columns.div_ceil(strips).next_multiple_of(panel);
+
+    out.par_chunks_mut(block_rows * columns).enumerate().for_each_init(Vec::new, |patches, (block, out)| {
+        let first_row = block * block_rows;
         let x = match op.window {
             Some(window) => {
-                patches.resize(rows * depth, 0.0);
-                for (row, patch) in (first..).zip(patches.chunks_mut(depth)) {
+                patches.resize(out.len() / columns * depth, 0.0);
+                for (row, patch) in (first_row..).zip(patches.chunks_mut(depth)) {
                     gather_patch(op, window, x, row, patch);
                 }
                 patches
             }
-            None => &x[first * depth..],
+            None => &x[first_row * depth..],
         };
-        weight.multiply(view(x, [rows, depth], [depth, 1]), 1.0, out);
-        finish(op.activation, bias, residual.map(|residual| &residual[first * columns..]), out);
+        column_strips(out, columns, strip_columns).into_par_iter().enumerate().for_each(
+            |(strip, mut out)| {
+                let first = strip * strip_columns;
+                let epilogue = Epilogue {
+                    bias: Some(&bias[first..]),
+                    residual: residual.map(|values| Rows { values, stride: columns }.from(first_row, first)),
+                    relu: op.activation == Activation::Relu,
+                };
+                multiply(Rows { values: x, stride: depth }, weight, 0..depth, first, epilogue, &mut out);
+                if op.activation == Activation::Gelu {
+                    out.iter_mut().for_each(|row| Gelu {}.map_mut(row));
+                }
+            },
+        );
     });
+}
+
+/// Cuts rows of `columns` values into upright strips of `width`, each a list of its rows.
+pub fn column_strips(values: &mut [f32], columns: usize, width: usize) -> Vec<Vec<&mut [f32]>> {
+    let rows = values.len() / columns;
+    let mut strips: Vec<_> = (0..columns.div_ceil(width)).map(|_| Vec::with_capacity(rows)).collect();
+    for row in values.chunks_mut(columns) {
+        strips.iter_mut().zip(row.chunks_mut(width)).for_each(|(strip, part)| strip.push(part));
+    }
+    strips
 }
 
 /// Copies the pixels under the window of one output `row`, with zeros for padding.
@@ -83,24 +90,4 @@ fn gather_patch(op: &Matmul, window: Window, x: &[f32], row: usize, patch: &mut 
             line[skipped * channels..][..kept * channels].copy_from_slice(&x[source..][..kept * channels]);
         }
     }
-}
-
-pub fn finish(activation: Activation, bias: &[f32], residual: Option<&[f32]>, out: &mut [f32]) {
-    vectorized(
-        #[inline(always)]
-        || {
-            for row in out.chunks_mut(bias.len()) {
-                row.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);
-            }
-            if let Some(residual) = residual {
-                out.iter_mut().zip(residual).for_each(|(value, added)| *value += added);
-            }
-            match activation {
-                Activation::None => {}
-                // Unlike `max`, this keeps a NaN, so that it reaches the check on the logits.
-                Activation::Relu => out.iter_mut().for_each(|x| *x = if *x < 0.0 { 0.0 } else { *x }),
-                Activation::Gelu => Gelu {}.map_mut(out),
-            }
-        },
-    );
 }

@@ -1,36 +1,55 @@
 //! Sampling without sorting; `shaders/sample.wgsl` explains the method.
 
 use rayon::prelude::*;
-use rten_simd::{SimdOp, SimdUnaryOp};
-use rten_vecmath::{Exp, MaxNum, Sum};
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, Simd, SimdOp, SimdUnaryOp};
+use rten_vecmath::{Exp, Ln1p, MaxNum, Sum};
 
-use crate::graph::sequence::{Cursor, NO_TOKEN, NON_FINITE, Record, Sampler};
+use super::live::Live;
+use super::machine::vectorized;
+use crate::graph::Sample;
+use crate::graph::sequence::{Cursor, NO_TOKEN, NON_FINITE, Record, Sampler, uniform};
 
-pub fn sample(logits: &[f32], sampler: &Sampler, cursors: &mut [Cursor], records: &mut [Record]) {
-    let (vocabulary, length) = (logits.len() / cursors.len(), records.len() / cursors.len());
-    let sequences = logits.par_chunks(vocabulary).zip(cursors).zip(records.par_chunks_mut(length));
-    sequences.for_each(|((logits, cursor), records)| {
-        cursor.position += 1;
-        let record = &mut records[cursor.position as usize];
-        *record = next_record(logits, sampler, *cursor, record.token);
-    });
+pub fn sample(
+    op: &Sample,
+    logits: &[f32],
+    sampler: &Sampler,
+    live: &Live,
+    cursors: &mut [Cursor],
+    records: &mut [Record],
+) {
+    let length = op.records.tokens();
+    let draw = |((sequence, position), logits): ((usize, usize), &[f32])| {
+        let (cursor, next) = (cursors[sequence], position + 1);
+        match next < cursor.prompt_length as usize {
+            true => Record::given(records[sequence * length + next].token),
+            false => next_record(logits, sampler, cursor.sample, next),
+        }
+    };
+    let rows: Vec<_> = live.places().zip(logits.chunks(op.logits.channels)).collect();
+    let drawn: Vec<_> = rows.into_par_iter().map(draw).collect();
+    for (sequence, (cursor, records)) in cursors.iter_mut().zip(records.chunks_mut(length)).enumerate() {
+        cursor.settle(records, &drawn[live.rows(sequence..sequence + 1)]);
+    }
 }
 
-fn next_record(logits: &[f32], sampler: &Sampler, cursor: Cursor, given: u32) -> Record {
-    if !logits.iter().fold(true, |finite, logit| finite & logit.is_finite()) {
+fn next_record(logits: &[f32], sampler: &Sampler, sample: u32, position: usize) -> Record {
+    let finite = vectorized(
+        #[inline(always)]
+        || logits.iter().fold(true, |finite, logit| finite & logit.is_finite()),
+    );
+    if !finite {
         return Record { probability: NON_FINITE, ..Record::default() };
     }
-    let stream = |redraw: u32| {
-        [sampler.seed[0], sampler.seed[1], cursor.sample, 2 * cursor.position + redraw]
-            .into_iter()
-            .fold(0, hash)
-    };
     let mut allowed = logits.to_vec();
     if sampler.banned != NO_TOKEN {
         allowed[sampler.banned as usize] = f32::MIN;
     }
-    let token = if cursor.position < cursor.prompt_length { given } else { draw(logits, sampler, stream(0)) };
-    let reported = if token == sampler.banned { draw(&allowed, sampler, stream(1)) } else { token };
+    let token = draw(logits, sampler, sampler.stream(sample, position, false));
+    let reported = match token == sampler.banned {
+        true => draw(&allowed, sampler, sampler.stream(sample, position, true)),
+        false => token,
+    };
 
     let weights = weights(&allowed, 1.0);
     let total = Sum::new(&weights).dispatch();
@@ -38,7 +57,7 @@ fn next_record(logits: &[f32], sampler: &Sampler, cursor: Cursor, given: u32) ->
         sampler.class_start + best(&allowed[sampler.class_start as usize..sampler.class_end as usize]);
     let [probability, class_probability] =
         [reported, class_token].map(|token| weights[token as usize] / total);
-    Record { token, reported, probability, class_token, class_probability }
+    Record { token, reported, probability, class_token, class_probability, settled_in: 0 }
 }
 
 fn draw(logits: &[f32], sampler: &Sampler, stream: u32) -> u32 {
@@ -46,47 +65,82 @@ fn draw(logits: &[f32], sampler: &Sampler, stream: u32) -> u32 {
         return best(logits);
     }
     let weights = weights(logits, sampler.temperature);
-    let mut field: Vec<u32> = (0..logits.len() as u32).collect();
-    let mut total = Sum::new(&weights).dispatch();
-    if (1..logits.len()).contains(&(sampler.top_k as usize)) {
-        let floor =
-            *logits.to_vec().select_nth_unstable_by(sampler.top_k as usize - 1, |a, b| b.total_cmp(a)).1;
-        field.retain(|&token| logits[token as usize] >= floor);
-        total = field.iter().map(|&token| weights[token as usize]).sum();
+    let field = Field { logits, speeds: &speeds(&weights, stream), weights: &weights, above: f32::MIN };
+    let above = match (1..logits.len()).contains(&(sampler.top_k as usize)) {
+        true => logits
+            .to_vec()
+            .select_nth_unstable_by(sampler.top_k as usize - 1, |a, b| b.total_cmp(a))
+            .1
+            .next_down(),
+        false => f32::MIN,
+    };
+    let (winner, total) = Field { above, ..field }.dispatch();
+    let mut winner = winner.unwrap_or(0);
+    while sampler.top_p < 1.0
+        && let (Some(better), weight) = (Field { above: logits[winner], ..field }).dispatch()
+        && weight + weights[winner] > sampler.top_p * total
+    {
+        winner = better;
     }
-    loop {
-        let winner = race(&field, &weights, stream);
-        field.retain(|&token| logits[token as usize] > logits[winner as usize]);
-        let above: f32 = field.iter().map(|&token| weights[token as usize]).sum();
-        if sampler.top_p >= 1.0
-            || field.is_empty()
-            || above + weights[winner as usize] <= sampler.top_p * total
-        {
-            return winner;
-        }
-    }
+    winner as u32
 }
 
-/// The token with the greatest weight over its own exponential variate.
-fn race(field: &[u32], weights: &[f32], stream: u32) -> u32 {
-    let (mut winner, mut fastest) = (0, -1.0);
-    for &token in field {
-        let uniform = ((hash(stream, token) >> 9) as f32 + 0.5) / (1 << 23) as f32;
-        // The variate is at least `uniform`, so most tokens lose without a logarithm.
-        if weights[token as usize] > fastest * uniform {
-            let speed = weights[token as usize] / -(-uniform).ln_1p();
-            if speed > fastest {
-                (winner, fastest) = (token, speed);
-            }
+/// Each token's weight over its own exponential variate.
+fn speeds(weights: &[f32], stream: u32) -> Vec<f32> {
+    let mut speeds = vec![0.0; weights.len()];
+    vectorized(
+        #[inline(always)]
+        || speeds.iter_mut().enumerate().for_each(|(token, speed)| *speed = -uniform(stream, token as u32)),
+    );
+    Ln1p {}.map_mut(&mut speeds);
+    vectorized(
+        #[inline(always)]
+        || speeds.iter_mut().zip(weights).for_each(|(speed, weight)| *speed = weight / -*speed),
+    );
+    speeds
+}
+
+/// The tokens whose logits lie `above` a value. Racing them gives the winner, if there are any, and their total weight.
+#[derive(Clone, Copy)]
+struct Field<'a> {
+    logits: &'a [f32],
+    weights: &'a [f32],
+    speeds: &'a [f32],
+    above: f32,
+}
+
+impl SimdOp for Field<'_> {
+    type Output = (Option<usize>, f32);
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) -> Self::Output {
+        let ops = isa.f32();
+        let absent = ops.splat(-1.0);
+        // Each lane keeps its fastest token's speed, and the start of that token's vector.
+        let (mut total, mut fastest, mut starts) = (ops.zero(), absent, ops.zero());
+        for start in (0..self.logits.len()).step_by(ops.len()) {
+            let (logits, present) = ops.load_pad(&self.logits[start..]);
+            let runs = ops.gt(ops.select(logits, ops.splat(f32::MIN), present), ops.splat(self.above));
+            total = ops.add(total, ops.select(ops.load_pad(&self.weights[start..]).0, ops.zero(), runs));
+            let speeds = ops.select(ops.load_pad(&self.speeds[start..]).0, absent, runs);
+            starts = ops.select(ops.splat(start as f32), starts, ops.gt(speeds, fastest));
+            fastest = ops.max(fastest, speeds);
         }
+        let (fastest, starts) = (fastest.to_array(), starts.to_array());
+        let lane = (0..ops.len())
+            .filter(|&lane| fastest[lane] >= 0.0)
+            .max_by(|&a, &b| fastest[a].total_cmp(&fastest[b]));
+        (lane.map(|lane| starts[lane] as usize + lane), ops.sum(total))
     }
-    winner
 }
 
 /// A softmax before normalising.
 fn weights(logits: &[f32], temperature: f32) -> Vec<f32> {
-    let peak = MaxNum::new(logits).dispatch();
-    let mut weights: Vec<_> = logits.iter().map(|logit| (logit - peak) / temperature).collect();
+    let (peak, mut weights) = (MaxNum::new(logits).dispatch(), logits.to_vec());
+    vectorized(
+        #[inline(always)]
+        || weights.iter_mut().for_each(|logit| *logit = (*logit - peak) / temperature),
+    );
     Exp {}.map_mut(&mut weights);
     weights
 }
@@ -95,12 +149,4 @@ fn weights(logits: &[f32], temperature: f32) -> Vec<f32> {
 fn best(logits: &[f32]) -> u32 {
     let peak = MaxNum::new(logits).dispatch();
     logits.iter().position(|&logit| logit == peak).unwrap_or(0) as u32
-}
-
-/// MurmurHash3's finaliser, over a golden-ratio counter.
-pub fn hash(state: u32, value: u32) -> u32 {
-    let mut x = state.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9E37_79B9));
-    x = (x ^ (x >> 16)).wrapping_mul(0x85EB_CA6B);
-    x = (x ^ (x >> 13)).wrapping_mul(0xC2B2_AE35);
-    x ^ (x >> 16)
 }

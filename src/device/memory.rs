@@ -1,6 +1,7 @@
 //! What is kept between processes about one adapter and driver: that its fast paths work, its tuning, and its
 //! compiled pipelines. All of it can be rebuilt, so a file that cannot be read or written is no error.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
@@ -9,14 +10,22 @@ use serde::{Deserialize, Serialize};
 use crate::Result;
 use crate::checkpoint::checksum;
 use crate::gpu::Gpu;
-use crate::gpu::lower::Target;
 use crate::gpu::variants::{Capabilities, Winners};
+use crate::runtime::Choices;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Tuning {
     /// Whether subgroups and cooperative matrices gave the right answers.
     verdict: Option<[bool; 2]>,
     winners: Winners,
+    /// By model, batch size and precision.
+    choices: BTreeMap<String, Choices>,
+}
+
+impl Tuning {
+    fn read(key: &str) -> Option<Self> {
+        serde_json::from_slice(&files::read(&format!("{key}.json"))?).ok()
+    }
 }
 
 pub struct Memory {
@@ -27,30 +36,42 @@ pub struct Memory {
 }
 
 impl Memory {
-    pub fn load(adapter: &wgpu::Adapter, device: &wgpu::Device) -> Self {
+    /// What is tuned without the fast paths is kept apart from what is tuned with them.
+    pub fn load(adapter: &wgpu::Adapter, device: &wgpu::Device, has_fast_paths: bool) -> Self {
         let wgpu::AdapterInfo { name, vendor, device: model, driver, driver_info, backend, .. } =
             adapter.get_info();
-        let build = (env!("CARGO_PKG_VERSION"), crate::gpu::shaders_checksum());
+        let build = (env!("CARGO_PKG_VERSION"), crate::gpu::shaders_checksum(), has_fast_paths);
         let identity =
             format!("{:?}", (name, vendor, model, driver, driver_info, backend, device.features(), build));
         let key = format!("{backend}-{vendor:04x}-{model:04x}-{:08x}", checksum(identity.as_bytes()));
-        let tuning = files::read(&format!("{key}.json")).and_then(|json| serde_json::from_slice(&json).ok());
-        Self { key, tuning: Mutex::new(tuning.unwrap_or_default()), saved_pipelines: AtomicUsize::new(0) }
+        let tuning = Mutex::new(Tuning::read(&key).unwrap_or_default());
+        Self { key, tuning, saved_pipelines: AtomicUsize::new(0) }
     }
 
     fn tuning(&self) -> MutexGuard<'_, Tuning> {
         self.tuning.lock().expect("nothing panics under this lock")
     }
 
-    fn save(&self) -> Result<()> {
+    /// Changes the file as it is now, since other processes may have added to it, and then this process's copy.
+    fn update(&self, change: impl FnOnce(&mut Tuning)) -> Result<()> {
+        let mut tuning = self.tuning();
+        let mut stored = Tuning::read(&self.key).unwrap_or_default();
+        change(&mut stored);
         files::write(
             &format!("{}.json", self.key),
-            &serde_json::to_vec_pretty(&*self.tuning()).expect("plain data"),
-        )
+            &serde_json::to_vec_pretty(&stored).expect("plain data"),
+        )?;
+        tuning.winners.extend(stored.winners);
+        tuning.choices.extend(stored.choices);
+        Ok(())
     }
 
-    pub fn has_verdict(&self) -> bool {
-        self.tuning().verdict.is_some()
+    pub fn is_writable(&self) -> bool {
+        !cfg!(target_family = "wasm") && self.update(|_| {}).is_ok()
+    }
+
+    pub fn verdict(&self) -> Option<[bool; 2]> {
+        self.tuning().verdict
     }
 
     pub fn set_verdict(&self, trusted: Capabilities, offered: Capabilities) {
@@ -61,21 +82,29 @@ impl Memory {
         self.tuning().verdict = Some(verdict);
         // A failure may have been a passing shortage of memory, so the next process tries again.
         if verdict == [true; 2] {
-            _ = self.save();
+            _ = self.update(|tuning| tuning.verdict = Some(verdict));
         }
     }
 
-    pub fn add_winners(&self, winners: Winners) -> Result<()> {
-        self.tuning().winners.extend(winners);
-        self.save()
+    pub fn winners(&self) -> Winners {
+        self.tuning().winners.clone()
     }
 
-    pub fn target(&self, mut capabilities: Capabilities, half: bool) -> Target {
-        let tuning = self.tuning();
-        let [subgroups, cooperative] = tuning.verdict.unwrap_or_default();
-        capabilities.subgroups &= subgroups;
-        capabilities.cooperative.take_if(|_| !cooperative);
-        Target { winners: tuning.winners.clone(), ..Target::new(capabilities, half) }
+    pub fn choices(&self, name: &str) -> Option<Choices> {
+        self.tuning().choices.get(name).copied()
+    }
+
+    /// Keeps a first use's choices, unless another thread or process got there first and may have used its own.
+    pub fn offer_choices(&self, name: &str, choices: Choices) {
+        _ = self.update(|tuning| _ = tuning.choices.entry(name.to_owned()).or_insert(choices));
+    }
+
+    /// Keeps what thorough tuning found.
+    pub fn set_tuned(&self, winners: Winners, name: &str, choices: Choices) -> Result<()> {
+        self.update(|tuning| {
+            tuning.winners.extend(winners);
+            tuning.choices.insert(name.to_owned(), choices);
+        })
     }
 
     pub fn pipelines(&self) -> Option<Vec<u8>> {

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::masks::Outlines;
-use super::workload::{Workload, counts, median, milliseconds};
-use crate::engine::{Program, Request};
+use super::measure::{counts, median, workload};
 use crate::error::ensure;
 use crate::gpu::Timing;
+use crate::runtime::calibrate::milliseconds;
+use crate::runtime::{Decoder, Program, Request};
 use crate::tasks::even_share;
 use crate::{Model, Result};
 
@@ -28,8 +29,16 @@ pub struct Benchmark {
     pub total_ms: f64,
     /// From `total_ms`.
     pub images_per_second: f64,
-    /// In the decoder's step.
-    pub dispatches_per_token: usize,
+    /// Tokens of each sequence that a pass takes in.
+    pub window: usize,
+    /// That the slowest picture's tokens took.
+    pub passes: usize,
+    /// `tokens` over `passes`.
+    pub tokens_per_pass: f64,
+    /// In one pass of the decoder.
+    pub dispatches_per_pass: usize,
+    /// All of a decode's, those of passes that were queued in vain included, over `tokens`.
+    pub dispatches_per_token: f64,
     /// Blocking waits in an untimed run.
     pub waits_per_image: f64,
     /// Buffers made during the timed runs.
@@ -51,7 +60,7 @@ pub struct KernelTime {
     pub kernel: String,
     /// How many times it runs.
     pub calls: usize,
-    /// GPU time. The decoder's is that of a step halfway through, times the tokens.
+    /// GPU time. The decoder's is that of a pass halfway through, times the passes.
     pub ms: f64,
     /// Useful arithmetic over time.
     pub gflops: f64,
@@ -63,7 +72,11 @@ pub struct KernelTime {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Footprint {
-    /// In detection's step.
+    /// Tokens of each sequence that a pass of detection takes in.
+    pub window: usize,
+    /// In one such pass.
+    pub dispatches_per_pass: usize,
+    /// The most there can be: a pass that settles only one token has this many.
     pub dispatches_per_token: usize,
     /// Of every live buffer, weights included.
     pub gpu_bytes: usize,
@@ -76,18 +89,29 @@ pub async fn footprint(model: &Model, batch: usize, masks: bool) -> Result<Footp
         Options,
         "only a GPU's dispatches and memory are counted, and this run is on the CPU"
     );
-    let workload = Workload::new(model, batch)?;
-    let (mut session, mut dispatches_per_token) = (workload.session(&model.engine).await?, 0);
+    let workload = workload(model, batch)?;
+    let mut session = workload.session(&model.engine, model.known_choices(batch).unwrap_or_default()).await?;
+    let (mut window, mut dispatches_per_pass) = (0, 0);
     if let Some(request) = workload.request() {
-        dispatches_per_token = session.start(request).await?.gpu().map_or(0, |step| step.dispatches());
+        (window, dispatches_per_pass) = pass_size(session.decoder(request).await?);
     }
     if masks {
         let outlines = Outlines::new(model)?;
         let prompts = &outlines.prompts[..even_share(outlines.prompts.len(), outlines.together)];
-        session.start(Request { prompts, ..outlines.request() }).await?;
+        session.decoder(Request { prompts, ..outlines.request() }).await?;
     }
     session.encoder.finish().await?;
-    Ok(Footprint { dispatches_per_token, gpu_bytes: counts(model).bytes })
+    Ok(Footprint {
+        window,
+        dispatches_per_pass,
+        dispatches_per_token: dispatches_per_pass,
+        gpu_bytes: counts(model).bytes,
+    })
+}
+
+/// A pass's window and dispatches.
+fn pass_size(decoder: &Decoder) -> (usize, usize) {
+    (decoder.decoding.window, decoder.pass.gpu().map_or(0, |program| program.dispatches()))
 }
 
 /// Times detection `runs` times, after one run to warm up.
@@ -98,12 +122,12 @@ pub async fn bench(model: &Model, batch: usize, runs: usize, profile: bool) -> R
         Options,
         "profile lists GPU kernels, and this run is on the CPU"
     );
-    let workload = Workload::new(model, batch)?;
-    let mut session = workload.session(&model.engine).await?;
-    let cold = counts(model);
+    let workload = workload(model, batch)?;
+    let mut session = workload.session(&model.engine, model.choices(batch).await?).await?;
     session.encode().await?;
-    workload.decode(&mut session).await?;
-    let waits = counts(model).waits - cold.waits;
+    let cold = counts(model);
+    let passes = workload.decode(&mut session).await?.into_iter().max().unwrap_or(0);
+    let (waits, dispatches) = (counts(model).waits - cold.waits, counts(model).dispatches - cold.dispatches);
     session.encoder.finish().await?;
     model.device().remember();
 
@@ -133,12 +157,14 @@ pub async fn bench(model: &Model, batch: usize, runs: usize, profile: bool) -> R
         benchmark.profile = kernel_times("encode", &mut session.encoder, 1).await?;
     }
     if let Some(request) = workload.request() {
-        let step = session.start(request).await?;
-        benchmark.tokens = request.new_tokens;
-        benchmark.dispatches_per_token = step.gpu().map_or(0, |program| program.dispatches());
+        let (decoder, tokens) = (session.decoder(request).await?, request.new_tokens);
+        (benchmark.window, benchmark.dispatches_per_pass) = pass_size(decoder);
+        (benchmark.tokens, benchmark.passes) = (tokens, passes);
+        benchmark.tokens_per_pass = tokens as f64 / passes as f64;
+        benchmark.dispatches_per_token = dispatches as f64 / tokens as f64;
         if profile {
-            step.run(request.new_tokens / 2).await?;
-            benchmark.profile.extend(kernel_times("decode", step, request.new_tokens).await?);
+            decoder.start(request, tokens / 2);
+            benchmark.profile.extend(kernel_times("decode", &mut decoder.pass, passes).await?);
         }
     }
     benchmark.profile.sort_by(|a, b| b.ms.total_cmp(&a.ms));

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::workload::{Workload, counts, median, milliseconds};
-use crate::engine::{Prompt, Request};
+use super::measure::{counts, median, workload};
 use crate::error::ensure;
 use crate::graph::sequence::Sampler;
+use crate::runtime::calibrate::milliseconds;
+use crate::runtime::{Prompt, Request};
 use crate::tasks::generate_all;
 use crate::{Model, Options, Result, Task};
 
@@ -36,6 +37,7 @@ pub struct Outlines {
     pub together: usize,
     tokens: usize,
     sampler: Sampler,
+    window: Option<usize>,
 }
 
 impl Outlines {
@@ -51,19 +53,31 @@ impl Outlines {
         };
         let (prompts, tokens): (Vec<_>, _) = ((0..OBJECTS * SAMPLES).map(prompt).collect(), 2 * task.points);
         let together = model.most_sequences(prompts[0].tokens.len() + tokens);
-        Ok(Self { prompts, together, tokens, sampler: vocabulary.sampler(task.recipe.sampling, 0) })
+        Ok(Self {
+            prompts,
+            together,
+            tokens,
+            sampler: vocabulary.sampler(task.recipe.sampling, 0),
+            window: model.window,
+        })
     }
 
     pub fn request(&self) -> Request<'_> {
-        Request { prompts: &self.prompts, new_tokens: self.tokens, sampler: self.sampler, ending: None }
+        Request {
+            prompts: &self.prompts,
+            new_tokens: self.tokens,
+            sampler: self.sampler,
+            ending: None,
+            window: self.window,
+        }
     }
 }
 
 /// Times the outlines of ten objects together, `runs` times, and then one at a time.
 pub async fn bench_masks(model: &Model, runs: usize) -> Result<MaskBenchmark> {
     ensure!(runs > 0, Options, "runs must be at least 1");
-    let (outlines, workload) = (Outlines::new(model)?, Workload::new(model, 1)?);
-    let mut session = workload.session(&model.engine).await?;
+    let (outlines, workload) = (Outlines::new(model)?, workload(model, 1)?);
+    let mut session = workload.session(&model.engine, model.choices(1).await?).await?;
     session.encode().await?;
     workload.decode(&mut session).await?;
     let detect_gpu_bytes = counts(model).bytes;

@@ -4,18 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-use super::workload::{Workload, milliseconds};
-use crate::engine::{Engine, Executor, Program, check};
+use super::measure::workload;
 use crate::gpu::variants::{Variant, Winners};
-use crate::gpu::{self, lower::Target};
+use crate::model::Workload;
+use crate::runtime::calibrate::{MARGIN, Trial, WINDOWS};
+use crate::runtime::{Choices, Engine, Program, Request, Session, check};
 use crate::{Error, Model, Result};
 
 /// Each time is the least of this many, the first of which warms up.
 const REPEATS: usize = 4;
-/// A variant must beat the default by more than the noise.
-const MARGIN: f64 = 0.97;
-/// The most decoder steps to time a plan over.
-const STEPS: usize = 100;
 
 /// The outcome at one shape.
 #[derive(Clone, Debug, Serialize)]
@@ -25,7 +22,7 @@ pub struct Tuned {
     pub site: String,
     /// What runs there without tuning.
     pub default: String,
-    /// Over one run of the encoder, or one step.
+    /// Over one run of the encoder, or for one token.
     pub default_ms: f64,
     /// What runs there from now on.
     pub winner: String,
@@ -55,11 +52,11 @@ impl Times {
         self.0.iter().map(|(site, times)| (site.clone(), Self::best(times).0)).collect()
     }
 
-    /// Times each tunable op of a program. A step's plan is timed whole instead.
+    /// Times each tunable op of a program. A pass's plan is timed whole instead.
     async fn profile(&mut self, program: &mut Program) -> Result<()> {
         let mut sums = BTreeMap::new();
         for timing in program.gpu_mut().expect("only GPUs are tuned").profile().await? {
-            if let Some(choice) = timing.launch.choice.filter(|(_, variant)| !variant.is_step()) {
+            if let Some(choice) = timing.launch.choice {
                 *sums.entry(choice).or_default() += 1e3 * timing.seconds;
             }
         }
@@ -70,89 +67,124 @@ impl Times {
 
 /// Tunes the model's shapes at one batch size. The winners are cached for this adapter and driver, and apply to
 /// models that are created afterwards. `progress` hears of each variant in turn.
-pub async fn tune(model: &Model, batch: usize, mut progress: impl FnMut(&str)) -> Result<Vec<Tuned>> {
-    let (Some(executor), Some(opened)) = (model.engine.executor.gpu(), &model.device().0) else {
+pub async fn tune(model: &Model, batch: usize, progress: impl FnMut(&str)) -> Result<Vec<Tuned>> {
+    let Some(opened) = &model.device().0 else {
         return Err(Error::Options("only a GPU has kernels to tune, and this run is on the CPU".into()));
     };
-    let (workload, mut times) = (Workload::new(model, batch)?, Times::default());
-    let tuner = Tuner { model, executor, workload };
-    let candidates = tuner.time(None, Winners::new(), &mut times).await?;
+    let workload = workload(model, batch)?;
+    let mut tuner = Tuner { model, workload: &workload, times: Times::default(), progress };
 
     // Ops come before plans, so that the matrix plan competes with its best tiles.
-    let (plans, ops): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|variant| variant.is_step());
-    for variant in ops.into_iter().chain(plans) {
-        if let Err(error) = check::check_variant(&executor.gpu, &executor.target, variant).await {
-            progress(&format!("{variant}: left out, since {error}"));
-            continue;
+    for variant in tuner.time_ops(None).await?.into_iter().filter(|variant| !variant.is_step()) {
+        if tuner.is_right(variant).await {
+            tuner.time_ops(Some(variant)).await?;
         }
-        progress(&variant.to_string());
-        tuner.time(Some(variant), times.winners(), &mut times).await?;
     }
-    opened.memory.add_winners(times.winners())?;
+    let (mut winners, mut choices, mut outcomes) = (tuner.times.winners(), Choices::default(), vec![]);
+    if let Some(request) = workload.request() {
+        let (default, best) = tuner.time_passes(Request { window: None, ..request }).await?;
+        let name = |trial: &Trial| format!("window {}, {}", trial.window(), trial.steps[0]);
+        outcomes.push(Tuned {
+            site: format!("decoder at batch {batch}"),
+            default: name(&default),
+            default_ms: default.token_ms(),
+            winner: name(&best),
+            winner_ms: best.token_ms(),
+        });
+        choices.window = best.choices.window;
+        winners.insert(best.site, best.steps[0]);
+    }
+    opened.memory.set_tuned(winners, &model.choices_name(batch), choices)?;
     model.device().remember();
 
     let outcome = |(site, times): (String, Vec<(Variant, f64)>)| {
         let ((default, default_ms), (winner, winner_ms)) = (times[0], Times::best(&times));
         Tuned { site, default: default.to_string(), default_ms, winner: winner.to_string(), winner_ms }
     };
-    Ok(times.0.into_iter().map(outcome).collect())
+    Ok(tuner.times.0.into_iter().map(outcome).chain(outcomes).collect())
 }
 
-struct Tuner<'a> {
+struct Tuner<'a, Progress> {
     model: &'a Model,
-    executor: &'a gpu::Executor,
-    workload: Workload,
+    workload: &'a Workload,
+    times: Times,
+    progress: Progress,
 }
 
-impl Tuner<'_> {
-    /// Times the model with `forced` wherever it applies. With none, it times the defaults and returns all candidates.
-    async fn time(
-        &self,
-        forced: Option<Variant>,
-        winners: Winners,
-        times: &mut Times,
-    ) -> Result<BTreeSet<Variant>> {
-        let engine = |forced: &[Option<Variant>]| {
-            let mut executor = self.executor.clone();
-            let forced = forced.iter().flatten().copied().collect();
-            executor.target = Target { forced, winners: winners.clone(), ..executor.target };
-            Engine::new(Executor::Gpu(executor), self.model.engine.architecture.clone())
-        };
-        let mut candidates = BTreeSet::new();
-        let mut note = |program: &Program| {
-            candidates.extend(program.gpu().iter().flat_map(|program| program.plan.candidates.clone()))
-        };
-
-        if forced.is_none_or(|variant| !variant.is_step()) {
-            let engine = engine(&[forced, Some(Variant::MatrixStep)]);
-            let mut session = self.workload.session(&engine).await?;
-            note(&session.encoder);
-            for _ in 0..REPEATS {
-                times.profile(&mut session.encoder).await?;
-                if let Some(request) = self.workload.request() {
-                    let step = session.start(request).await?;
-                    times.profile(step).await?;
-                    note(step);
-                }
-            }
+impl<Progress: FnMut(&str)> Tuner<'_, Progress> {
+    async fn is_right(&mut self, variant: Variant) -> bool {
+        let executor = self.model.engine.executor.gpu().expect("only GPUs are tuned");
+        let outcome = check::check_variant(&executor.gpu, &executor.target, variant).await;
+        match &outcome {
+            Ok(_) => (self.progress)(&variant.to_string()),
+            Err(error) => (self.progress)(&format!("{variant}: left out, since {error}")),
         }
-        if let Some(request) = self.workload.request().filter(|_| forced.is_none_or(Variant::is_step)) {
-            let engine = engine(&[forced]);
-            let mut session = self.workload.session(&engine).await?;
-            session.encode().await?;
-            let steps = request.new_tokens.min(STEPS);
-            for _ in 0..REPEATS {
-                let step = session.start(request).await?;
-                step.finish().await?;
-                let decode = async {
-                    step.run(steps).await?;
-                    step.finish().await
-                };
-                let ms = milliseconds(decode).await? / steps as f64;
-                let choice = step.gpu().and_then(|program| program.plan.body.last()?.choice.clone());
-                times.record(choice.expect("a step's last launch names its plan"), ms);
+        outcome.is_ok()
+    }
+
+    /// The model with the winners so far, and `forced` wherever it applies.
+    fn engine(&self, forced: Vec<Variant>) -> Engine {
+        let (engine, winners) = (&self.model.engine, self.times.winners());
+        let executor =
+            engine.executor.retargeted(|target| (target.forced, target.winners) = (forced, winners));
+        Engine::new(executor, engine.architecture.clone())
+    }
+
+    /// Times every op with `forced` wherever it applies, or with none, the defaults. Returns all candidates.
+    async fn time_ops(&mut self, forced: Option<Variant>) -> Result<BTreeSet<Variant>> {
+        let engine = self.engine(forced.into_iter().chain([Variant::MatrixStep]).collect());
+        let mut session = self.workload.session(&engine, Choices::default()).await?;
+        let offered = |program: &Program| program.gpu().expect("only GPUs are tuned").plan.candidates.clone();
+        let mut candidates = offered(&session.encoder);
+        for _ in 0..REPEATS {
+            self.times.profile(&mut session.encoder).await?;
+            if let Some(request) = self.workload.request() {
+                let decoder = session.decoder(Request { window: None, ..request }).await?;
+                decoder.start(request, 0);
+                self.times.profile(&mut decoder.pass).await?;
+                candidates.extend(offered(&decoder.pass));
             }
         }
         Ok(candidates)
+    }
+
+    /// The default and the best: every window is tried, and then plans, at the two best windows.
+    async fn time_passes(&mut self, request: Request<'_>) -> Result<(Trial, Trial)> {
+        let engine = self.engine(vec![]);
+        let mut session = self.workload.session(&engine, Choices::default()).await?;
+        session.encode().await?;
+        let default = Trial::run(&mut session, request, Choices::default()).await?;
+        let mut trials = vec![];
+        for (window, _) in WINDOWS {
+            (self.progress)(&format!("window {window}"));
+            trials.push(
+                Trial::run(&mut session, request, Choices { window: Some(window), ..Choices::default() })
+                    .await?,
+            );
+        }
+        trials.sort_by(|a, b| a.token_ms().total_cmp(&b.token_ms()));
+        let mut best = default.clone();
+        for start in trials.into_iter().take(2) {
+            let trial = self.climb(&mut session, request, start).await?;
+            if trial.beats(&best) {
+                best = trial;
+            }
+        }
+        Ok((default, best))
+    }
+
+    /// Moves to a faster neighbouring plan for as long as there is one.
+    async fn climb(&mut self, session: &mut Session, request: Request<'_>, mut best: Trial) -> Result<Trial> {
+        let mut tried = vec![];
+        while let Some(step) = best.untried_step(&mut tried) {
+            if self.is_right(step).await {
+                let trial =
+                    Trial::run(session, request, Choices { step: Some(step), ..best.choices }).await?;
+                if trial.beats(&best) {
+                    best = trial;
+                }
+            }
+        }
+        Ok(best)
     }
 }

@@ -81,7 +81,10 @@ pub fn offered(adapter: &Adapter, device: &wgpu::Device) -> Capabilities {
     // wgpu gives Metal a range of sizes, but the GPUs that have these matrices all use 32.
     let lanes = if info.backend == Backend::Metal { 32 } else { info.subgroup_max_size as usize };
     let cooperative = [16, 8].into_iter().find(listed).map(|size| Cooperative { size, lanes });
+    let apple = info.name.starts_with("Apple");
+    let large_apple = apple && ["Max", "Ultra"].iter().any(|tier| info.name.contains(tier));
     Capabilities {
+        least_lanes: if apple { 32 } else { info.subgroup_min_size as usize },
         // Browsers need an `enable` line that naga rejects, and not all of them number their subgroups.
         subgroups: features.contains(Features::SUBGROUP)
             && info.subgroup_min_size >= 4
@@ -94,6 +97,8 @@ pub fn offered(adapter: &Adapter, device: &wgpu::Device) -> Capabilities {
         // Below 2 GiB, no index overflows a shader's 32 bits.
         binding_bytes: limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(i32::MAX as u64)
             as usize,
-        discrete: info.device_type == DeviceType::DiscreteGpu,
+        large: info.device_type == DeviceType::DiscreteGpu || large_apple,
+        few_registers: apple,
+        sinks_loads: info.driver == "radv",
     }
 }

@@ -142,7 +142,7 @@ impl Executor {
         }
 
         // A launch that is too large for one dispatch, or too long for one submission, is cut into pieces.
-        let budget = if self.target.capabilities.discrete { 2e11 } else { 3e10 };
+        let budget = if self.target.capabilities.large { 2e11 } else { 3e10 };
         let pieces = plan.launches().enumerate().flat_map(|(index, launch)| {
             let most = ((launch.groups as f64 * budget / cost(launch)) as usize).clamp(64, MAX_GROUPS);
             (0..launch.groups)

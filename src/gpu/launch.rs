@@ -1,9 +1,9 @@
 //! One dispatch, described without a device. This list is the only source of a shader's bindings and parameters.
 
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::variants::Variant;
+use super::variants::{Capabilities, Variant};
 use crate::graph::Weight;
 
 /// The WGSL type of a binding's elements.
@@ -15,8 +15,6 @@ pub enum Element {
     Quad,
     #[serde(rename = "f32")]
     Float,
-    #[serde(rename = "u32")]
-    Word,
     Record,
     Cursor,
     Sampler,
@@ -27,6 +25,8 @@ pub struct Declaration {
     pub name: &'static str,
     pub element: Element,
     pub writable: bool,
+    /// Only read, but with a store that never runs, so that its loads stay where they are written.
+    pub pinned: bool,
 }
 
 /// All that a pipeline depends on; it is also the templates' context.
@@ -44,7 +44,8 @@ pub struct Kernel {
 /// Weights as they lie on the device.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Upload {
-    /// Rows are padded to whole octets in each of `taps` equal runs, as the input's channels are.
+    /// `[depth in octets, columns]`: an octet is eight steps of one column's depth, and neighbouring columns adjoin.
+    /// The depth is padded to whole octets in each of `taps` equal runs, as the input's channels are.
     Matrix { weight: Weight, taps: usize },
     /// Rows of f32 end to end, to save bindings.
     Vectors(Vec<Weight>),
@@ -83,7 +84,7 @@ impl Launch {
     }
 
     fn bind(mut self, name: &'static str, (source, element): (Source, Element), writable: bool) -> Self {
-        self.kernel.tensors.push(Declaration { name, element, writable });
+        self.kernel.tensors.push(Declaration { name, element, writable, pinned: false });
         self.sources.push(source);
         self
     }
@@ -94,6 +95,12 @@ impl Launch {
 
     pub fn writes(self, name: &'static str, binding: (Source, Element)) -> Self {
         self.bind(name, binding, true)
+    }
+
+    pub fn pin_loads(&mut self, names: &[&str]) {
+        for tensor in self.kernel.tensors.iter_mut().filter(|tensor| names.contains(&tensor.name)) {
+            (tensor.writable, tensor.pinned) = (true, true);
+        }
     }
 
     /// Values that are passed at run time, and so need no pipeline of their own.
@@ -112,13 +119,18 @@ impl Launch {
         self
     }
 
-    pub fn subgroups(mut self, subgroups: bool) -> Self {
-        self.kernel.subgroups = subgroups;
-        self
+    /// Lets the kernel use subgroup operations, if the device has them.
+    pub fn subgroups(mut self, capabilities: Capabilities) -> Self {
+        self.kernel.subgroups = capabilities.subgroups;
+        self.define(json!({ "lanes": capabilities.shuffle_lanes() }))
     }
 
     pub fn work(self, label: String, flops: usize, bytes: usize) -> Self {
-        Self { label, flops, bytes, ..self }
+        Self { label, ..self }.more_work(flops, bytes)
+    }
+
+    pub fn more_work(self, flops: usize, bytes: usize) -> Self {
+        Self { flops: self.flops + flops, bytes: self.bytes + bytes, ..self }
     }
 
     pub fn loops(self, loops: usize) -> Self {

@@ -26,7 +26,7 @@ impl Layout {
     pub fn of(tensor: Tensor, half: bool) -> Self {
         match tensor.kind {
             Kind::Raw => Self { channels: tensor.channels, stride: tensor.channels, half: false },
-            kind => Self::padded(tensor.channels, half && kind == Kind::Compact),
+            kind => Self::padded(tensor.channels, half && kind != Kind::Full),
         }
     }
 
@@ -78,11 +78,17 @@ impl Upload {
     pub fn pack(&self, store: &dyn Store, half: bool) -> Vec<u32> {
         match self {
             Self::Matrix { weight, taps } => {
-                let mut packed = Layout::padded(weight.columns, half).pack(&weight.values(store));
-                let (run, padded_run) = (packed.len() / taps, self.bytes(half) / 4 / taps);
-                if run != padded_run {
-                    let padding = vec![0; padded_run - run];
-                    packed = packed.chunks(run).flat_map(|run| [run, &padding]).collect::<Vec<_>>().concat();
+                let (values, layout) =
+                    (weight.values(store), Layout::padded(8 * 8 * octets(weight.columns), half));
+                let mut packed = Vec::with_capacity(self.bytes(half) / 4);
+                let mut octet = vec![0.0; layout.channels];
+                for rows in values.chunks(values.len() / taps).flat_map(|tap| tap.chunks(8 * weight.columns))
+                {
+                    octet.fill(0.0);
+                    for (step, row) in rows.chunks(weight.columns).enumerate() {
+                        octet.chunks_exact_mut(8).zip(row).for_each(|(column, &value)| column[step] = value);
+                    }
+                    packed.extend(layout.pack(&octet));
                 }
                 packed
             }

@@ -1,16 +1,19 @@
 //! Lowers a graph to launches, without touching a device.
 
-mod fused;
+mod attend;
 mod ops;
+mod pass;
+mod projection;
+mod sequence;
 
 use std::collections::BTreeSet;
 
 use super::launch::{Element, Launch, Source, Upload};
-use super::layout::Layout;
+use super::layout::{Layout, octets};
 use super::variants::{Capabilities, Variant, Winners};
 use crate::Result;
 use crate::error::ensure;
-use crate::graph::{Graph, Kind, Op, Tensor, Weight};
+use crate::graph::{Attend, Columns, Graph, Kind, Op, Remember, Tensor, Weight};
 
 /// Everything besides the graph that decides its launches.
 #[derive(Clone, Debug)]
@@ -39,6 +42,8 @@ pub struct Plan {
     pub carried: Vec<usize>,
     /// Every variant that some site could have taken.
     pub candidates: BTreeSet<Variant>,
+    /// In a decoder's pass: its site's name, and the plan that was taken followed by those worth trying instead.
+    pub steps: Option<(String, Vec<Variant>)>,
 }
 
 impl Plan {
@@ -46,6 +51,9 @@ impl Plan {
         self.prelude.iter().chain(&self.body)
     }
 }
+
+/// Threads in a workgroup of the decoder's kernels.
+const ROW_THREADS: usize = 256;
 
 struct Lowering<'a> {
     target: &'a Target,
@@ -58,7 +66,7 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
     for op in &graph.ops {
         let head_width = match op {
             Op::Attention(op) => op.out.channels / op.heads,
-            Op::CachedAttention(op) => op.out.channels / op.heads,
+            Op::Remember(Remember { cache, .. }) | Op::Attend(Attend { cache, .. }) => cache.head_width(),
             _ => continue,
         };
         let supported = head_width % 8 == 0 && head_width <= 128;
@@ -70,7 +78,7 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
     }
 
     match &graph.ops[..] {
-        [Op::Embed(embed), blocks @ .., Op::Sample(sample)] => lowering.step(embed, blocks, sample),
+        [Op::Embed(embed), blocks @ .., Op::Sample(sample)] => lowering.pass(embed, blocks, sample),
         ops => {
             let typical = graph.typical.as_ref().map_or(ops, |typical| &typical.ops);
             ops.iter().zip(typical).for_each(|(op, typical)| lowering.op(op, typical));
@@ -97,17 +105,27 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
 impl Lowering<'_> {
     /// `candidates` has the default first.
     fn choose(&mut self, site: String, candidates: Vec<Variant>) -> (String, Variant) {
+        let (site, wish) = self.wish(site, |wish| candidates.contains(wish));
+        self.plan.candidates.extend(&candidates);
+        (site, wish.unwrap_or(candidates[0]))
+    }
+
+    /// The site's full name, and the forced or tuned variant that `suits` it.
+    fn wish(&self, site: String, suits: impl Fn(&Variant) -> bool) -> (String, Option<Variant>) {
         let site = format!("{site} {}", if self.target.half { "f16" } else { "f32" });
-        let wishes = self.target.forced.iter().chain(self.target.winners.get(&site));
-        let chosen = wishes.copied().find(|wish| candidates.contains(wish)).unwrap_or(candidates[0]);
-        self.plan.candidates.extend(candidates);
-        (site, chosen)
+        let wish = self.target.forced.iter().chain(self.target.winners.get(&site)).copied().find(suits);
+        (site, wish)
+    }
+
+    fn temporary(&mut self, bytes: usize) -> usize {
+        self.plan.slots.push(bytes);
+        self.plan.slots.len() - 1
     }
 
     fn tensor(&self, tensor: Tensor) -> (Source, Element) {
         let element = match tensor.kind {
             Kind::Raw => Element::Float,
-            Kind::Compact if self.target.half => Element::HalfOctet,
+            Kind::Compact | Kind::Cache if self.target.half => Element::HalfOctet,
             _ => Element::Octet,
         };
         (Source::Slot(tensor.id), element)
@@ -138,4 +156,9 @@ fn vectors(vectors: &[&Weight]) -> (Source, Element) {
 
 fn slot_as(tensor: Tensor, element: Element) -> (Source, Element) {
     (Source::Slot(tensor.id), element)
+}
+
+/// Where some columns lie in their tensor's rows, in octets.
+fn placement([stride, start]: [&'static str; 2], columns: Columns) -> [(&'static str, usize); 2] {
+    [(stride, octets(columns.tensor.channels)), (start, columns.start / 8)]
 }

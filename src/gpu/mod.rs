@@ -10,11 +10,12 @@ mod pipelines;
 mod profile;
 mod program;
 mod shaders;
+pub mod steps;
 pub mod variants;
 
 pub use adapter::{adapters, describe, is_software, request_device};
 pub use device::{Counts, Gpu};
 pub use executor::Executor;
 pub use profile::Timing;
-pub use program::Program;
+pub use program::{Program, Snapshot};
 pub use shaders::shaders_checksum;

@@ -75,7 +75,7 @@ impl Pipelines {
         };
         // SAFETY: kernels clamp every index to the sizes that lowering took from the same graph as their buffers,
         // and every loop advances toward a bound. The two indices that come from data are checked on the host:
-        // prompts lie within the vocabulary, and a sequence is never stepped past its length.
+        // prompts and drafts lie within the vocabulary, and a cursor's last position within its sequence.
         let module = unsafe { device.create_shader_module_trusted(source, checks) };
 
         let storage = kernel

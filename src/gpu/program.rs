@@ -45,6 +45,12 @@ pub(super) struct Named {
     pub rows: usize,
 }
 
+/// A copy of some bytes as they will be once the work queued before it is done.
+pub struct Snapshot {
+    staging: Arc<Allocation>,
+    submission: Option<wgpu::SubmissionIndex>,
+}
+
 pub struct Program {
     pub plan: Plan,
     pub(super) gpu: Arc<Gpu>,
@@ -53,8 +59,8 @@ pub struct Program {
     pub(super) body: Vec<Dispatch>,
     buffers: Vec<Arc<Allocation>>,
     _params: Arc<Allocation>,
-    /// Read-back buffers, by size.
-    staging: HashMap<usize, Arc<Allocation>>,
+    /// Idle read-back buffers, by size.
+    staging: HashMap<usize, Vec<Arc<Allocation>>>,
     /// Of the writes since the last run or read.
     pending: Vec<Outcome>,
 }
@@ -116,21 +122,31 @@ impl Program {
             }
         });
         self.pending.push(outcome);
-        self.settle().await
+        self.confirm().await
     }
 
     /// Reports any error in the calls so far. It does not wait for the GPU's work.
-    async fn settle(&mut self) -> Result<()> {
+    pub async fn confirm(&mut self) -> Result<()> {
         for outcome in std::mem::take(&mut self.pending) {
             outcome.await?;
         }
         Ok(())
     }
 
-    /// Waits for all queued work.
-    pub async fn read(&mut self, name: &str) -> Result<Vec<f32>> {
+    /// Queues a copy of a named tensor, for [`Self::receive`]. More work can be queued before that waits.
+    pub fn snapshot(&mut self, name: &str) -> Snapshot {
         let Named { allocation, layout, rows } = self.named[name].clone();
-        self.fetch(&allocation.buffer, 0, layout.bytes(rows), |bytes| layout.unpack(bytes)).await
+        self.copy(&allocation.buffer, 0, layout.bytes(rows))
+    }
+
+    pub async fn receive(&mut self, name: &str, snapshot: Snapshot) -> Result<Vec<f32>> {
+        let layout = self.named[name].layout;
+        self.wait_for(snapshot, |bytes| layout.unpack(bytes)).await
+    }
+
+    /// Keeps a snapshot's buffer for the next one.
+    pub fn recycle(&mut self, snapshot: Snapshot) {
+        self.staging.entry(snapshot.staging.buffer.size() as usize).or_default().push(snapshot.staging);
     }
 
     /// Waits for all queued work, and reads back next to nothing.
@@ -157,19 +173,27 @@ impl Program {
         bytes: usize,
         read: impl FnOnce(&[u8]) -> T,
     ) -> Result<T> {
-        let (gpu, staging) = (&self.gpu, &mut self.staging);
-        let ((staging, submission), outcome) = gpu.scoped(|| {
-            let staging =
-                staging.remove(&bytes).unwrap_or_else(|| gpu.allocate(bytes, wgpu::BufferUsages::MAP_READ));
+        let snapshot = self.copy(source, offset, bytes);
+        self.wait_for(snapshot, read).await
+    }
+
+    fn copy(&mut self, source: &wgpu::Buffer, offset: usize, bytes: usize) -> Snapshot {
+        let (gpu, idle) = (&self.gpu, self.staging.get_mut(&bytes).and_then(Vec::pop));
+        let (snapshot, outcome) = gpu.scoped(|| {
+            let staging = idle.unwrap_or_else(|| gpu.allocate(bytes, wgpu::BufferUsages::MAP_READ));
             let mut encoder = gpu.device.create_command_encoder(&Default::default());
             encoder.copy_buffer_to_buffer(source, offset as u64, &staging.buffer, 0, bytes as u64);
-            (staging, gpu.queue.submit([encoder.finish()]))
+            Snapshot { staging, submission: gpu.queue.submit([encoder.finish()]) }
         });
         self.pending.push(outcome);
-        self.settle().await?;
-        let value = self.gpu.download(&staging.buffer, submission, read).await?;
+        snapshot
+    }
+
+    async fn wait_for<T>(&mut self, snapshot: Snapshot, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        self.confirm().await?;
+        let value = self.gpu.download(&snapshot.staging.buffer, snapshot.submission.clone(), read).await?;
         // Only now: a read that fails or is cancelled may leave the buffer mapped.
-        self.staging.insert(bytes, staging);
+        self.recycle(snapshot);
         Ok(value)
     }
 }

@@ -5,16 +5,24 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::steps::RowStep;
+
 /// What kernels may use on one device.
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
     pub subgroups: bool,
+    /// The smallest subgroup that the driver may choose.
+    pub least_lanes: usize,
     pub cooperative: Option<Cooperative>,
     pub workgroup_bytes: usize,
     pub workgroup_threads: usize,
     pub binding_bytes: usize,
-    /// A card with its own memory, and so with many cores to fill.
-    pub discrete: bool,
+    /// A card with its own memory, or one of Apple's Max and Ultra chips: there are many cores to fill.
+    pub large: bool,
+    /// Apple's GPUs give a thread 128 registers, where others give it 256.
+    pub few_registers: bool,
+    /// Mesa's compiler for AMD moves a load from a read-only buffer down to its first use, even past barriers.
+    pub sinks_loads: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -32,9 +40,9 @@ pub enum Variant {
     CooperativeTile(CooperativeTile),
     Attention,
     CooperativeAttention,
-    /// A decoder step as matrix products, which read each weight once for the whole batch.
+    /// A decoder's pass op by op, on the tiled products. It suits hundreds of rows.
     MatrixStep,
-    FusedStep(FusedStep),
+    RowStep(RowStep),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -55,21 +63,14 @@ pub struct CooperativeTile {
     pub warps: [usize; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct FusedStep {
-    /// Workgroups to each head of cross-attention. More than one costs a dispatch to merge them.
-    pub key_splits: usize,
-    /// The most workgroups for a fused MLP. With none, it is two dispatches split by columns.
-    pub mlp_slices: Option<usize>,
-}
-
 /// The winner at each site, by the site's name.
 pub type Winners = BTreeMap<String, Variant>;
 
 /// Largest first. Each fits WebGPU's 16 KiB of workgroup memory.
-const TILES: [Tile; 5] = [
+const TILES: [Tile; 6] = [
     Tile { rows: 128, columns: 128, depth: 16, thread_rows: 8, slices: 1 },
     Tile { rows: 128, columns: 64, depth: 16, thread_rows: 8, slices: 1 },
+    Tile { rows: 128, columns: 64, depth: 16, thread_rows: 4, slices: 1 },
     Tile { rows: 64, columns: 64, depth: 32, thread_rows: 4, slices: 1 },
     Tile { rows: 32, columns: 32, depth: 64, thread_rows: 4, slices: 4 },
     Tile { rows: 16, columns: 16, depth: 128, thread_rows: 2, slices: 16 },
@@ -84,7 +85,7 @@ const COOPERATIVE_TILES: [CooperativeTile; 4] = [
 
 impl Variant {
     pub fn is_step(self) -> bool {
-        matches!(self, Self::MatrixStep | Self::FusedStep(_))
+        matches!(self, Self::MatrixStep | Self::RowStep(_))
     }
 
     pub fn is_cooperative(self) -> bool {
@@ -104,19 +105,9 @@ impl CooperativeTile {
     }
 
     fn workgroup_bytes(self, cooperative: Cooperative) -> usize {
-        let operands = 2 * (self.rows * (self.depth + 8) + self.depth * (self.columns + 8));
+        let operands = 2 * (self.rows + self.columns) * (self.depth + 8);
         operands + 4 * self.warps[0] * cooperative.size * (self.columns + 4)
     }
-}
-
-/// The sizes of a decoder step that decide its plan.
-#[derive(Clone, Copy)]
-pub struct StepShape {
-    pub sequences: usize,
-    pub width: usize,
-    pub hidden: usize,
-    pub heads: usize,
-    pub keys: usize,
 }
 
 /// Moves `default` to the front.
@@ -129,16 +120,24 @@ impl Capabilities {
     /// What every WebGPU device has.
     pub const BASELINE: Self = Self {
         subgroups: false,
+        least_lanes: 4,
         cooperative: None,
         workgroup_bytes: 16 << 10,
         workgroup_threads: 256,
         binding_bytes: 128 << 20,
-        discrete: false,
+        large: false,
+        few_registers: false,
+        sinks_loads: false,
     };
 
     /// Workgroups needed to keep the device busy.
     pub fn cores(&self) -> usize {
-        if self.discrete { 96 } else { 16 }
+        if self.large { 96 } else { 16 }
+    }
+
+    /// How many neighbouring threads can always exchange values by shuffles.
+    pub fn shuffle_lanes(&self) -> usize {
+        if self.subgroups { self.least_lanes } else { 1 }
     }
 
     /// Candidates for a product, the default first: the largest tile that the output fills and that busies every core.
@@ -152,9 +151,10 @@ impl Capabilities {
         let cooperative = COOPERATIVE_TILES.into_iter().filter(fits);
         let cooperative: Vec<_> =
             cooperative.map(|t| (Variant::CooperativeTile(t), t.rows, t.columns)).collect();
-        let plain = TILES.map(|tile| (Variant::Tile(tile), tile.rows, tile.columns));
+        let plain = TILES.into_iter().filter(|tile| tile.thread_rows <= 4 || !self.few_registers);
+        let plain: Vec<_> = plain.map(|tile| (Variant::Tile(tile), tile.rows, tile.columns)).collect();
 
-        let family = if cooperative.is_empty() { &plain[..] } else { &cooperative };
+        let family = if cooperative.is_empty() { &plain } else { &cooperative };
         let suits = |&&(_, height, width): &&(Variant, usize, usize)| {
             height <= rows
                 && width <= columns
@@ -168,54 +168,26 @@ impl Capabilities {
         let fits = |cooperative: Cooperative| {
             let shape =
                 head_width <= 64 && head_width.is_multiple_of(cooperative.size) && cooperative.lanes <= 64;
-            half && shape && self.workgroup_bytes >= 28 << 10
+            half && shape && self.workgroup_bytes >= 24 << 10
         };
         let cooperative = self.cooperative.is_some_and(fits).then_some(Variant::CooperativeAttention);
         cooperative.into_iter().chain([Variant::Attention]).collect()
-    }
-
-    /// Candidates for a decoder step, the default first.
-    pub fn steps(&self, shape: StepShape) -> Vec<Variant> {
-        let StepShape { sequences, width, hidden, heads, keys } = shape;
-        // Fused kernels hold the stream in workgroup memory, and unroll their loops over the weights.
-        if width > 1024 || hidden > 8192 {
-            return vec![Variant::MatrixStep];
-        }
-        let splits = [1, 2, 4, 8, 16].into_iter().filter(|&splits| splits <= keys);
-        let fused = splits.flat_map(|key_splits| {
-            [Some(16), Some(32), None]
-                .map(|mlp_slices| Variant::FusedStep(FusedStep { key_splits, mlp_slices }))
-        });
-
-        // A fused step reads the weights once per sequence, from cache; that pays while dispatches cost more.
-        let few = if self.discrete { sequences * width * width <= 32 * 256 * 256 } else { sequences <= 2 };
-        let idle_cores = (self.cores() / (sequences * heads)).max(1);
-        let key_splits = keys.div_ceil(512).min(idle_cores).next_power_of_two().min(16);
-        let mlp_slices = match (self.discrete && sequences <= 2, width <= 256) {
-            (true, true) => Some(32),
-            (true, false) => None,
-            (false, _) => Some(16),
-        };
-        let default =
-            if few { Variant::FusedStep(FusedStep { key_splits, mlp_slices }) } else { Variant::MatrixStep };
-        led_by(default, fused.chain([Variant::MatrixStep]).collect())
     }
 }
 
 impl fmt::Display for Variant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Tile(tile) => write!(f, "plain {}x{}x{}", tile.rows, tile.columns, tile.depth),
+            Self::Tile(tile) => {
+                write!(f, "plain {}x{}x{} on {} threads", tile.rows, tile.columns, tile.depth, tile.threads())
+            }
             Self::CooperativeTile(tile) => {
                 write!(f, "cooperative {}x{}x{}", tile.rows, tile.columns, tile.depth)
             }
             Self::Attention => write!(f, "plain"),
             Self::CooperativeAttention => write!(f, "cooperative"),
             Self::MatrixStep => write!(f, "matrix step"),
-            Self::FusedStep(FusedStep { key_splits, mlp_slices }) => {
-                let mlp = mlp_slices.map_or("by columns".to_owned(), |slices| format!("in {slices}"));
-                write!(f, "fused step, keys in {key_splits}, MLP {mlp}")
-            }
+            Self::RowStep(step) => write!(f, "{step}"),
         }
     }
 }

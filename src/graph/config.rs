@@ -167,8 +167,7 @@ impl Architecture {
     pub fn graphs(&self) -> Vec<Graph> {
         match self {
             Self::Pix2seq(model) => {
-                let decoding = Decoding { images: 1, per_image: 1, length: model.max_length };
-                vec![encoder::encoder(model, 1), decoder::step(model, decoding)]
+                vec![encoder::encoder(model, 1), decoder::pass(model, Decoding::single(model.max_length))]
             }
             Self::Detr(model) => vec![detr::detr(model, [model.shortest_edge, model.longest_edge])],
         }

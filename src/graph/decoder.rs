@@ -1,13 +1,13 @@
 //! Pix2Seq's decoder, with cached keys and values.
 
-use super::Kind::{Compact, Full};
-use super::config::{Pix2Seq, Positions};
+use super::Kind::{Cache, Compact, Full};
+use super::config::{Pix2Seq, Positions, Stack};
 use super::positions::Codes;
 use super::sequence::State;
 use super::transformer::{from_heads, layer_norm, mlp, to_heads};
-use super::{Graph, Linear, Op, Tensor, Weight};
+use super::{Columns, Graph, Linear, Op, Tensor, Weight};
 
-/// The last step's logits, `[sequences, vocabulary]`.
+/// The last pass's logits, `[sequences, window, vocabulary]`.
 pub const LOGITS: &str = "logits";
 /// Checkpoint tensors whose first axes are the vocabulary and the longest sequence.
 pub const TOKEN_EMBEDDING: &str = "decoder/ar_decoder.Stoken_embedding";
@@ -20,9 +20,16 @@ pub struct Decoding {
     pub per_image: usize,
     /// Prompt and output together.
     pub length: usize,
+    /// Tokens of each sequence that a pass takes in.
+    pub window: usize,
 }
 
 impl Decoding {
+    /// One sequence, a token at a time.
+    pub fn single(length: usize) -> Self {
+        Self { images: 1, per_image: 1, length, window: 1 }
+    }
+
     pub fn sequences(self) -> usize {
         self.images * self.per_image
     }
@@ -32,23 +39,31 @@ fn layer_name(layer: usize) -> String {
     format!("decoder/decoder/dec_layers/{layer}")
 }
 
+fn cache(g: &mut Graph, name: String, batch: usize, positions: usize, stack: Stack) -> Tensor {
+    g.named(&name, [batch, stack.heads, positions, 2 * stack.width / stack.heads], Cache)
+}
+
+/// One layer's cross-attention keys and values.
+fn memory_cache(g: &mut Graph, model: &Pix2Seq, images: usize, layer: usize) -> Tensor {
+    cache(g, format!("memory {layer}"), images, model.memory_tokens(), model.decoder)
+}
+
 /// Ends the encoder's graph: projects every layer's cross-attention keys and values, once per image.
 pub(super) fn project_memory(g: &mut Graph, memory: Tensor, model: &Pix2Seq) {
     for layer in 0..model.decoder.layers {
-        for part in ["key", "value"] {
-            let projected =
-                to_heads(g, memory, &format!("{}/cross_mha", layer_name(layer)), &[part], model.decoder);
-            g.output(&format!("memory {part} {layer}"), projected);
-        }
+        let name = format!("{}/cross_mha", layer_name(layer));
+        let pairs = to_heads(g, memory, &name, &["key", "value"], model.decoder);
+        let cache = memory_cache(g, model, memory.batch, layer);
+        g.remember(pairs.whole(), cache, None);
     }
 }
 
-/// Takes in one token of each sequence, and samples the next.
-pub fn step(model: &Pix2Seq, decoding: Decoding) -> Graph {
+/// Takes in a window of each sequence, and settles at least one more token; [`super::sequence`] has the method.
+pub fn pass(model: &Pix2Seq, decoding: Decoding) -> Graph {
     let mut graph = Graph::default();
     let g = &mut graph;
     let state = State::new(g, decoding.sequences(), decoding.length);
-    let x = layers(g, model, decoding, state, 1);
+    let x = layers(g, model, decoding, state);
     let x = layer_norm(g, x, "decoder/output_ln", Compact);
     let bias = match model.output_bias {
         true => Weight::vector("decoder/ar_decoder.Soutp_bias".to_owned(), model.vocabulary),
@@ -60,18 +75,7 @@ pub fn step(model: &Pix2Seq, decoding: Decoding) -> Graph {
     graph
 }
 
-/// Takes in the first `tokens` of each sequence in one pass, only to fill the caches.
-pub fn prompt(model: &Pix2Seq, decoding: Decoding, tokens: usize) -> Graph {
-    let mut graph = Graph::default();
-    let state = State::new(&mut graph, decoding.sequences(), decoding.length);
-    layers(&mut graph, model, decoding, state, tokens);
-    while !matches!(graph.ops.last(), Some(Op::CachedAttention(_))) {
-        graph.ops.pop();
-    }
-    graph
-}
-
-fn layers(g: &mut Graph, model: &Pix2Seq, decoding: Decoding, state: State, tokens: usize) -> Tensor {
+fn layers(g: &mut Graph, model: &Pix2Seq, decoding: Decoding, state: State) -> Tensor {
     let stack = model.decoder;
     let positions = match model.token_positions {
         Positions::SinCos => Weight::codes(Codes::Pix2Seq([1, model.max_length]), stack.width),
@@ -79,25 +83,23 @@ fn layers(g: &mut Graph, model: &Pix2Seq, decoding: Decoding, state: State, toke
             Weight::matrix(POSITION_EMBEDDING.to_owned(), &[model.max_length], &[stack.width])
         }
     };
-    let mut x = g.embed([state.records, state.cursors], tokens, embedding(model, "inp"), positions);
+    let mut x = g.embed([state.records, state.cursors], decoding.window, embedding(model, "inp"), positions);
 
     for layer in 0..stack.layers {
         let name = layer_name(layer);
-        let mut pair = |owner: &str, batch, rows| {
-            let shape = [batch, 1, rows, stack.width];
-            ["key", "value"].map(|part| g.named(&format!("{owner} {part} {layer}"), shape, Compact))
-        };
-        let cache = pair("cache", decoding.sequences(), decoding.length);
-        let [keys, values] = pair("memory", decoding.images, model.memory_tokens());
+        let own = cache(g, format!("cache {layer}"), decoding.sequences(), decoding.length, stack);
+        let memory = memory_cache(g, model, decoding.images, layer);
 
-        let y = layer_norm(g, x, &format!("{name}/self_ln"), Compact); // [sequences, tokens, width]
+        let y = layer_norm(g, x, &format!("{name}/self_ln"), Compact); // [sequences, window, width]
         let qkv = to_heads(g, y, &format!("{name}/self_mha"), &["query", "key", "value"], stack);
-        let mixed = g.cached_attention(qkv, cache, state.cursors, stack.heads);
+        let pairs = Columns { tensor: qkv, start: stack.width, width: 2 * stack.width };
+        g.remember(pairs, own, Some(state.cursors));
+        let mixed = g.attend(qkv.part(0, stack.width), own, state.cursors, true);
         x = from_heads(g, mixed, x, &format!("{name}/self_mha"), stack);
 
         let y = layer_norm(g, x, &format!("{name}/cross_ln"), Compact);
         let query = to_heads(g, y, &format!("{name}/cross_mha"), &["query"], stack);
-        let mixed = g.attention([query, keys, values].map(Tensor::whole), stack.heads);
+        let mixed = g.attend(query.whole(), memory, state.cursors, false);
         x = from_heads(g, mixed, x, &format!("{name}/cross_mha"), stack);
 
         x = mlp(g, x, &format!("{name}/mlp"), stack.hidden);

@@ -12,7 +12,9 @@ pub mod sequence;
 mod transformer;
 mod weight;
 
-pub use op::{Activation, Attention, CachedAttention, Columns, Embed, LayerNorm, Matmul, Op, Sample, Window};
+pub use op::{
+    Activation, Attend, Attention, Columns, Embed, LayerNorm, Matmul, Op, Remember, Sample, Window,
+};
 pub use weight::{Linear, Norm, Store, Stored, Weight};
 
 /// How a tensor's values are held.
@@ -20,6 +22,9 @@ pub use weight::{Linear, Norm, Store, Stored, Weight};
 pub enum Kind {
     /// f16 where the executor runs in f16.
     Compact,
+    /// The decoder's keys and values, `[batch, heads, positions, 2 × head width]`. They are f16 where the executor
+    /// runs in f16. Only [`Remember`] and [`Attend`] touch them, so each executor lays them out as suits it.
+    Cache,
     /// Always f32: the residual stream and logits.
     Full,
     /// 32-bit values laid out exactly as the host writes them: pixels and sequence state.
@@ -113,6 +118,11 @@ impl Graph {
             self.output(name, tensor);
         }
         self
+    }
+
+    /// Whether this is a pass of the decoder.
+    pub fn is_pass(&self) -> bool {
+        matches!(self.ops.first(), Some(Op::Embed(_)))
     }
 
     /// Every checkpoint tensor that the graph reads, with repeats.

@@ -18,7 +18,8 @@ pub enum Op {
         out: Tensor,
     },
     Attention(Attention),
-    CachedAttention(CachedAttention),
+    Remember(Remember),
+    Attend(Attend),
     Embed(Embed),
     Sample(Sample),
 }
@@ -96,18 +97,51 @@ impl Attention {
     }
 }
 
-/// Causal attention that first writes its keys and values into the caches, at each sequence's cursor.
+/// Writes rows of keys and values into a cache.
 #[derive(Clone, Debug)]
-pub struct CachedAttention {
-    pub qkv: Tensor,
-    pub keys: Tensor,
-    pub values: Tensor,
+pub struct Remember {
+    /// Each row's keys, then its values.
+    pub pairs: Columns,
+    pub cache: Tensor,
+    /// With cursors, the rows are each sequence's window. Without, they fill the cache from its start.
+    pub cursors: Option<Tensor>,
+}
+
+/// Attention of each sequence's window over a cache. Sequences are shared out evenly, in order, among the cache's batch.
+#[derive(Clone, Debug)]
+pub struct Attend {
+    /// `[sequences, window, width]`.
+    pub query: Columns,
+    pub cache: Tensor,
     pub cursors: Tensor,
-    pub heads: usize,
+    /// Whether a row sees only the positions up to its own.
+    pub causal: bool,
     pub out: Tensor,
 }
 
-/// Embeds the recorded tokens from each sequence's cursor on.
+impl Attend {
+    /// Queries that share one item of the cache.
+    pub fn queries(&self) -> usize {
+        self.out.rows() / self.cache.batch
+    }
+}
+
+/// The sizes of a [`Kind::Cache`] tensor.
+impl Tensor {
+    pub fn heads(self) -> usize {
+        self.height
+    }
+
+    pub fn positions(self) -> usize {
+        self.width
+    }
+
+    pub fn head_width(self) -> usize {
+        self.channels / 2
+    }
+}
+
+/// Embeds each sequence's window: its last settled token, and the drafts after it.
 #[derive(Clone, Debug)]
 pub struct Embed {
     pub records: Tensor,
@@ -118,7 +152,7 @@ pub struct Embed {
     pub out: Tensor,
 }
 
-/// Records each sequence's next token, and advances its cursor.
+/// Samples a successor for each row of the window, records them, and moves the cursor past those that are settled.
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub logits: Tensor,
@@ -135,7 +169,8 @@ impl Op {
             Self::MaxPool { x, out, .. } | Self::LayerNorm(LayerNorm { x, out, .. }) => vec![*x, *out],
             Self::AddRows { x, table, out } => vec![*x, *table, *out],
             Self::Attention(op) => vec![op.query.tensor, op.keys.tensor, op.values.tensor, op.out],
-            Self::CachedAttention(op) => vec![op.qkv, op.keys, op.values, op.cursors, op.out],
+            Self::Remember(op) => [op.pairs.tensor, op.cache].into_iter().chain(op.cursors).collect(),
+            Self::Attend(op) => vec![op.query.tensor, op.cache, op.cursors, op.out],
             Self::Embed(op) => vec![op.records, op.cursors, op.positions, op.out],
             Self::Sample(op) => vec![op.logits, op.sampler, op.records, op.cursors],
         }
@@ -226,25 +261,25 @@ impl Graph {
         out
     }
 
-    pub fn cached_attention(
-        &mut self,
-        qkv: Tensor,
-        cache: [Tensor; 2],
-        cursors: Tensor,
-        heads: usize,
-    ) -> Tensor {
-        let [keys, values] = cache;
-        assert_eq!([qkv.batch, qkv.channels], [keys.batch, 3 * keys.channels]);
-        let out = self.rows_like(qkv, keys.channels, Kind::Compact);
-        self.ops.push(Op::CachedAttention(CachedAttention { qkv, keys, values, cursors, heads, out }));
+    pub fn remember(&mut self, pairs: Columns, cache: Tensor, cursors: Option<Tensor>) {
+        assert_eq!([pairs.tensor.batch, pairs.width], [cache.batch, cache.heads() * cache.channels]);
+        assert!(cursors.is_some() || pairs.tensor.tokens() == cache.positions());
+        self.ops.push(Op::Remember(Remember { pairs, cache, cursors }));
+    }
+
+    pub fn attend(&mut self, query: Columns, cache: Tensor, cursors: Tensor, causal: bool) -> Tensor {
+        assert_eq!([query.tensor.batch, query.width], [cursors.batch, cache.heads() * cache.head_width()]);
+        assert!(cursors.batch.is_multiple_of(cache.batch) && (!causal || cursors.batch == cache.batch));
+        let out = self.rows_like(query.tensor, query.width, Kind::Compact);
+        self.ops.push(Op::Attend(Attend { query, cache, cursors, causal, out }));
         out
     }
 
-    pub fn embed(&mut self, state: [Tensor; 2], tokens: usize, table: Weight, positions: Weight) -> Tensor {
+    pub fn embed(&mut self, state: [Tensor; 2], window: usize, table: Weight, positions: Weight) -> Tensor {
         let [records, cursors] = state;
         assert!(records.tokens() <= positions.rows && table.rows == positions.columns);
         let positions = self.constant(positions);
-        let out = self.tensor([records.batch, 1, tokens, table.rows], Kind::Full, Role::Scratch);
+        let out = self.tensor([records.batch, 1, window, table.rows], Kind::Full, Role::Scratch);
         self.ops.push(Op::Embed(Embed { records, cursors, table, positions, out }));
         out
     }

@@ -1,4 +1,11 @@
-//! The decoding state, which stays on the device between tokens. `shaders/common/sequence.wgsl` mirrors it.
+//! The decoding state, which stays on the device between passes. `shaders/common/sequence.wgsl` mirrors it.
+//!
+//! A pass takes in a window of each sequence: its last settled token, then drafts of the tokens that follow.
+//! It samples a successor for every row. The first row's is settled. Each later row's is too, for as long as the
+//! drafts before it equal what was just sampled in their places. The other samples become the next pass's drafts.
+//!
+//! Random numbers depend only on the seed, the sample and the position, so the tokens are exactly those of decoding
+//! one at a time, whatever the drafts. A prompt is a run of drafts that are always right.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -8,12 +15,14 @@ pub const RECORDS: &str = "records";
 pub const CURSORS: &str = "cursors";
 pub const SAMPLER: &str = "sampler";
 
-/// No token is banned.
+/// Stands where there is no banned token, or no draft yet.
 pub const NO_TOKEN: u32 = u32::MAX;
 /// The probability recorded when the logits held an infinity or a NaN.
 pub const NON_FINITE: f32 = -1.0;
+/// Past this, longer windows settle hardly any more tokens.
+pub const MAX_WINDOW: usize = 32;
 
-/// One position of a sequence. The host fills in the prompt's tokens; sampling fills in the rest.
+/// One position of a sequence. The host fills in the prompt's tokens and any drafts; sampling fills in the rest.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Record {
@@ -26,17 +35,72 @@ pub struct Record {
     /// The most probable class token, whatever was sampled.
     pub class_token: u32,
     pub class_probability: f32,
+    /// The pass that settled it, counted from 1. It is 0 in a draft.
+    pub settled_in: u32,
+}
+
+impl Record {
+    /// A token of a prompt, or a draft.
+    pub fn given(token: u32) -> Self {
+        Self { token, ..Self::default() }
+    }
 }
 
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Cursor {
-    /// The position of the token to take in next.
+    /// Of the last settled token, where the window starts.
     pub position: u32,
+    /// The position of the final token. A sequence whose cursor has reached it is finished, and passes leave it alone.
+    pub last: u32,
     /// Tokens before this position are given, and never sampled.
     pub prompt_length: u32,
     /// Picks the random numbers, together with the seed and the position.
     pub sample: u32,
+    /// Passes that the sequence has taken part in.
+    pub passes: u32,
+    /// A position with no draft copies the token this far before it: the same field of the last object or point.
+    pub period: u32,
+}
+
+impl Cursor {
+    /// At the start of a sequence.
+    pub fn new(prompt_length: usize, last: usize) -> Self {
+        Self {
+            position: 0,
+            last: last as u32,
+            prompt_length: prompt_length as u32,
+            sample: 0,
+            passes: 0,
+            period: 1,
+        }
+    }
+
+    /// The token that a pass takes in at a position. Copying ends at the first token, which is always given.
+    pub fn token_at(self, records: &[Record], position: usize) -> u32 {
+        let mut earlier = records[..=position].iter().rev().step_by(self.period as usize);
+        earlier.find(|record| record.token != NO_TOKEN).unwrap_or(&records[0]).token
+    }
+
+    /// The rows of a window that have a successor to sample.
+    pub fn live_rows(self, window: usize) -> usize {
+        window.min((self.last - self.position) as usize)
+    }
+
+    /// Records what a pass drew for each live row, and moves past the tokens that this settles.
+    pub fn settle(&mut self, records: &mut [Record], drawn: &[Record]) {
+        let Some((_, checked)) = drawn.split_last() else { return };
+        let next = self.position as usize + 1;
+        let confirms =
+            |(position, record): &(usize, &Record)| record.token == self.token_at(records, *position);
+        let settled = 1 + (next..).zip(checked).take_while(confirms).count();
+        self.position += settled as u32;
+        self.passes += 1;
+        for (row, &record) in drawn.iter().enumerate() {
+            records[next + row] =
+                Record { settled_in: if row < settled { self.passes } else { 0 }, ..record };
+        }
+    }
 }
 
 #[repr(C)]
@@ -51,6 +115,30 @@ pub struct Sampler {
     pub class_start: u32,
     pub class_end: u32,
     pub banned: u32,
+}
+
+impl Sampler {
+    /// Names the random numbers of one draw: a position's first, or its `redraw` without the banned token.
+    pub fn stream(&self, sample: u32, position: usize, redraw: bool) -> u32 {
+        [self.seed[0], self.seed[1], sample, 2 * position as u32 + u32::from(redraw)]
+            .into_iter()
+            .fold(0, hash)
+    }
+}
+
+/// A token's random number in a stream, strictly between 0 and 1.
+#[inline(always)]
+pub fn uniform(stream: u32, token: u32) -> f32 {
+    ((hash(stream, token) >> 9) as f32 + 0.5) / (1 << 23) as f32
+}
+
+/// MurmurHash3's finaliser, over a golden-ratio counter.
+#[inline(always)]
+pub fn hash(state: u32, value: u32) -> u32 {
+    let mut x = state.wrapping_add(value.wrapping_add(1).wrapping_mul(0x9E37_79B9));
+    x = (x ^ (x >> 16)).wrapping_mul(0x85EB_CA6B);
+    x = (x ^ (x >> 13)).wrapping_mul(0xC2B2_AE35);
+    x ^ (x >> 16)
 }
 
 /// The three state tensors of a graph.

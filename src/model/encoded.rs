@@ -4,8 +4,8 @@ use image::DynamicImage;
 
 use super::predict::shape;
 use super::{Input, Model};
-use crate::engine::{Ending, Engine, Lease, Prompt, Request};
 use crate::graph::sequence::Record;
+use crate::runtime::{Choices, Ending, Engine, Lease, Prompt, Request};
 use crate::tasks::{Vocabulary, generate_all};
 use crate::{Error, Generation, Options, Result, Token};
 
@@ -23,13 +23,13 @@ impl Model {
         let recipes =
             self.file.manifest.tasks.ok_or_else(|| Error::Options("DETR generates no tokens".into()))?;
         let input = self.prepare(picture, &Options::default())?;
-        let session = encode(&self.engine, &input).await?;
+        let session = encode(&self.engine, &input, self.choices(1).await?).await?;
         Ok(Encoded { model: self, vocabulary: recipes.vocabulary, input, session })
     }
 }
 
-async fn encode<'a>(engine: &'a Engine, input: &Input) -> Result<Lease<'a>> {
-    let mut session = engine.session(shape(input, 1)).await?;
+async fn encode<'a>(engine: &'a Engine, input: &Input, choices: Choices) -> Result<Lease<'a>> {
+    let mut session = engine.session(shape(input, 1), choices).await?;
     session.load([&input.pixels[..]]);
     session.encode().await?;
     Ok(session)
@@ -44,7 +44,7 @@ impl Encoded<'_> {
     ) -> Result<Vec<Vec<Token>>> {
         options.sampling.validate()?;
         let prompts: Vec<_> =
-            (0..).zip(prompts).map(|(sample, tokens)| Prompt { tokens: tokens.clone(), sample }).collect();
+            (0..).zip(prompts).map(|(sample, tokens)| Prompt::new(tokens.clone(), sample)).collect();
         let longest = prompts.iter().map(|prompt| prompt.tokens.len()).max().unwrap_or(0);
         let together = self.model.most_sequences(longest.saturating_add(options.tokens));
         let stops = |records: &[Record]| {
@@ -55,11 +55,12 @@ impl Encoded<'_> {
             new_tokens: options.tokens,
             sampler: self.vocabulary.sampler(options.sampling, options.seed),
             ending: (!options.stop_tokens.is_empty()).then_some::<Ending>(&stops),
+            window: self.model.window,
         };
 
         let mut sequences = generate_all(&mut self.session, request, together).await;
         if let Some(wide) = matches!(sequences, Err(Error::NonFinite)).then(|| self.model.wide()).flatten() {
-            self.session = encode(wide, &self.input).await?;
+            self.session = encode(wide, &self.input, Choices::default()).await?;
             sequences = generate_all(&mut self.session, request, together.div_ceil(2)).await;
         }
         let token = |record: Record| Token { id: record.token, probability: record.probability };

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use image::DynamicImage;
 
 use super::{Input, Model};
-use crate::engine::{Engine, Session, Shape};
 use crate::error::ensure;
 use crate::graph::config::Architecture;
 use crate::graph::sequence::Record;
-use crate::tasks::{Context, Recipes, caption, detect, detr, finite, keypoints, segment, tokens};
+use crate::runtime::{Choices, Engine, Session, Shape};
+use crate::tasks::{Context, Recipes, caption, detect, detr, finite, keypoints, passes, segment, tokens};
 use crate::{Batch, Error, Options, Prediction, Result, Task};
 
 /// One picture's share of what was generated for its batch.
@@ -29,6 +29,17 @@ impl Model {
     pub async fn predict_batch_async(
         &self,
         inputs: &[Input],
+        options: &Options,
+    ) -> Result<Vec<Result<Prediction>>> {
+        self.predict_batch_before_async(inputs, &[], options).await
+    }
+
+    /// Like [`Model::predict_batch_async`], for a caller who knows the next call's pictures. Those in `upcoming` are
+    /// uploaded while the GPU works on `inputs`, so that the next call starts at once.
+    pub async fn predict_batch_before_async(
+        &self,
+        inputs: &[Input],
+        upcoming: &[Input],
         options: &Options,
     ) -> Result<Vec<Result<Prediction>>> {
         self.check(options)?;
@@ -52,8 +63,15 @@ impl Model {
                 }
                 _ => self.batch_size(inputs.len(), options),
             };
-            let next = &inputs[results.len()..inputs.len().min(results.len() + batch)];
-            match self.run(&self.engine, next, batch, options).await {
+            let (now, later) = inputs[results.len()..].split_at(batch.min(inputs.len() - results.len()));
+            let later = if later.is_empty() { upcoming } else { later };
+            let attempt = async {
+                let mut session =
+                    self.engine.session(shape(&now[0], batch), self.choices(batch).await?).await?;
+                encode(&mut session, now, &later[..batch.min(later.len())]).await?;
+                self.decode((&self.engine, &mut session), now, options).await
+            };
+            match attempt.await {
                 Ok(predictions) => results.extend(predictions),
                 Err(Error::OutOfMemory(_)) if batch > 1 && !matches!(options.batch, Batch::Exact(_)) => {
                     self.engine.release();
@@ -65,26 +83,25 @@ impl Model {
 
         for (input, result) in inputs.iter().zip(&mut results) {
             if let Some(wide) = matches!(result, Err(Error::NonFinite)).then(|| self.wide()).flatten() {
-                *result = self.run(wide, std::slice::from_ref(input), 1, options).await?.remove(0);
+                let (mut session, inputs) =
+                    (wide.session(shape(input, 1), Choices::default()).await?, std::slice::from_ref(input));
+                encode(&mut session, inputs, &[]).await?;
+                *result = self.decode((wide, &mut session), inputs, options).await?.remove(0);
             }
         }
         self.device.remember();
         Ok(results)
     }
 
-    async fn run(
+    /// The session has encoded `inputs`.
+    async fn decode(
         &self,
-        engine: &Engine,
+        (engine, session): (&Engine, &mut Session),
         inputs: &[Input],
-        batch: usize,
         options: &Options,
     ) -> Result<Vec<Result<Prediction>>> {
-        let mut session = engine.session(shape(&inputs[0], batch)).await?;
-        session.load(inputs.iter().map(|input| &input.pixels[..]));
-        session.encode().await?;
         let Some(recipes) = &self.file.manifest.tasks else {
-            let detections =
-                detr::detections(&mut session, inputs[0].frame, self.file.labels(), options).await;
+            let detections = detr::detections(session, inputs[0].frame, self.file.labels(), options).await;
             return Ok(vec![own_fault(
                 detections.map(|detections| Prediction { detections, ..empty(&inputs[0]) }),
             )?]);
@@ -94,22 +111,26 @@ impl Model {
             .segment
             .filter(|_| options.wants(Task::Segment))
             .map_or(1, |task| self.most_sequences(6 + 2 * task.points));
-        let context =
-            Context { vocabulary: recipes.vocabulary, labels: self.file.labels(), options, sequences };
+        let context = Context {
+            vocabulary: recipes.vocabulary,
+            labels: self.file.labels(),
+            options,
+            sequences,
+            window: self.window,
+        };
         let (mut objects, mut captions) = (vec![], vec![]);
         if let Some(task) = recipes.detect.filter(|_| options.wants(Task::Detect)) {
-            objects = detect::generate(&mut session, task, context).await?;
+            objects = detect::generate(session, task, context).await?;
         }
         if let Some(task) = recipes.caption.filter(|_| options.wants(Task::Caption)) {
-            captions = caption::generate(&mut session, task, context).await?;
+            captions = caption::generate(session, task, context).await?;
         }
         let mut predictions = vec![];
         for (index, input) in inputs.iter().enumerate() {
             let [objects, caption] = [&objects, &captions].map(|all| all.get(index).map(Vec::as_slice));
             let generated = Generated { objects, caption };
-            predictions.push(own_fault(
-                self.describe((engine, &mut session), input, generated, recipes, context).await,
-            )?);
+            predictions
+                .push(own_fault(self.describe((engine, session), input, generated, recipes, context).await)?);
         }
         Ok(predictions)
     }
@@ -126,7 +147,7 @@ impl Model {
         let (mut prediction, options) = (empty(input), context.options);
         let mut objects = match recipes.detect.zip(generated.objects) {
             Some((task, records)) => {
-                prediction.tokens = tokens(finite(records)?);
+                (prediction.tokens, prediction.passes) = (tokens(finite(records)?), passes(records));
                 detect::objects(records, task, input.frame, context)
             }
             None => detect::given(input.frame, context)?,
@@ -154,6 +175,22 @@ impl Model {
         prediction.detections = objects.into_iter().map(|object| object.detection).collect();
         Ok(prediction)
     }
+}
+
+/// Queues the encoder over `inputs`. A GPU is then sent the `upcoming` pictures, which the host copies while it works.
+async fn encode(session: &mut Session, inputs: &[Input], upcoming: &[Input]) -> Result<()> {
+    let ids = |inputs: &[Input]| Vec::from_iter(inputs.iter().map(|input| input.id));
+    if session.loaded != ids(inputs) {
+        session.load(inputs.iter().map(|input| &input.pixels[..]));
+    }
+    session.encode().await?;
+    let fits = |input| shape(input, session.shape.batch) == session.shape;
+    if session.encoder.gpu().is_some() && !upcoming.is_empty() && upcoming.iter().all(fits) {
+        session.load(upcoming.iter().map(|input| &input.pixels[..]));
+        session.encoder.confirm().await?;
+        session.loaded = ids(upcoming);
+    }
+    Ok(())
 }
 
 pub(super) fn shape(input: &Input, batch: usize) -> Shape {

@@ -28,7 +28,7 @@ impl Model {
 
     pub(super) fn most_pictures(&self) -> usize {
         let (most, budget) = match self.engine.executor.gpu() {
-            Some(executor) if executor.target.capabilities.discrete => (32, 3 << 30),
+            Some(executor) if executor.target.capabilities.large => (32, 3 << 30),
             Some(_) => (4, 512 << 20),
             None => (8, 1 << 30),
         };
@@ -40,22 +40,29 @@ impl Model {
     /// The most sequences of this length to decode together over one picture.
     pub(crate) fn most_sequences(&self, length: usize) -> usize {
         let Architecture::Pix2seq(model) = &self.engine.architecture else { return 1 };
-        let step = decoder::step(
-            model,
-            Decoding { images: 1, per_image: 1, length: length.clamp(1, model.max_length) },
-        );
-        self.fitting(self.footprint(&[step], |name| !name.starts_with("memory")), 640 << 20)
-            .min(MAX_SEQUENCES)
+        // Default windows shrink as sequences are added, so they take no more room than `MAX_SEQUENCES` rows.
+        let decoding = Decoding {
+            window: self.window.unwrap_or(1),
+            ..Decoding::single(length.clamp(1, model.max_length))
+        };
+        self.fitting(
+            self.footprint(&[decoder::pass(model, decoding)], |name| !name.starts_with("memory")),
+            640 << 20,
+        )
+        .min(MAX_SEQUENCES)
     }
 
     /// Counts the named tensors that pass `counts`, and three of the largest, which bounds the scratch in use at once.
     fn footprint(&self, graphs: &[Graph], counts: impl Fn(&str) -> bool) -> Footprint {
-        let compact = if self.storage() == "f16" { 2 } else { 4 };
+        let is_half = |kind| {
+            self.engine.executor.is_half()
+                && (kind == Kind::Cache || (kind == Kind::Compact && self.device.is_gpu()))
+        };
         let (mut named, mut scratch) = (std::collections::HashMap::new(), 0);
         for (tensor, role) in graphs.iter().flat_map(|graph| &graph.tensors) {
             let bytes = tensor.rows()
                 * tensor.channels.next_multiple_of(4)
-                * if tensor.kind == Kind::Compact { compact } else { 4 };
+                * if is_half(tensor.kind) { 2 } else { 4 };
             match role {
                 Role::Named(name) if counts(name) => _ = named.insert(name, bytes),
                 Role::Scratch => scratch = bytes.max(scratch),

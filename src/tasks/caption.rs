@@ -3,8 +3,8 @@
 use sentencepiece_rs::SentencePieceProcessor;
 
 use super::{Caption, Context, Sampling, Vocabulary, sequence};
-use crate::engine::{Request, Session};
 use crate::graph::sequence::Record;
+use crate::runtime::{Request, Session};
 use crate::{Error, Result, Sequence, Task};
 
 const END_OF_TEXT: u32 = 1;
@@ -27,6 +27,8 @@ pub async fn generate(
         ending: Some(&|records| {
             records.iter().position(|record| record.token == last).map(|index| index + 1)
         }),
+        // Each word depends on the last, so drafts of text are hardly ever right.
+        window: context.window.or(Some(1)),
     };
     session.generate(request).await
 }

@@ -1,25 +1,33 @@
 //! Detection: five tokens to an object, `ymin xmin ymax xmax class`.
 
-use super::{Context, Detect, FIRST_CLASS, NOISE, Object, PADDING, Vocabulary, rounded};
-use crate::engine::{Ending, Request, Session};
+use super::{Context, Detect, FIRST_CLASS, NOISE, Object, PADDING, Recipe, Vocabulary, rounded};
 use crate::error::ensure;
 use crate::graph::sequence::Record;
 use crate::picture::Frame;
+use crate::runtime::{Ending, Prompt, Request, Session};
 use crate::{Detection, Result};
 
 /// Stopping early takes this many objects in a row that are called noise, with no class this probable.
 const NOISE_RUN: usize = 3;
 const NOISE_SCORE: f32 = 0.1;
 
+/// The first draft is a box in the middle. Any well-formed object serves, but not padding: after padding a model
+/// predicts more of it, so those drafts would never improve.
+pub fn prompt(recipe: Recipe, vocabulary: Vocabulary) -> Prompt {
+    let corners = [0.25, 0.25, 0.75, 0.75].map(|fraction| vocabulary.token(fraction));
+    Prompt { drafts: [&corners[..], &[FIRST_CLASS + 1]].concat(), ..recipe.for_picture() }
+}
+
 /// The records of every picture in the session's batch.
 pub async fn generate(session: &mut Session, task: Detect, context: Context<'_>) -> Result<Vec<Vec<Record>>> {
     let stop_early = context.options.stop_early;
     let ending = |records: &[Record]| end(records, task.ends, stop_early);
     let request = Request {
-        prompts: &vec![task.recipe.for_picture(); session.shape.batch],
+        prompts: &vec![prompt(task.recipe, context.vocabulary); session.shape.batch],
         new_tokens: 5 * context.options.max_objects.unwrap_or(task.objects),
         sampler: context.sampler(task.recipe),
         ending: (task.ends || stop_early).then_some::<Ending>(&ending),
+        window: context.window,
     };
     session.generate(request).await
 }

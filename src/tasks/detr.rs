@@ -3,11 +3,11 @@
 use image::RgbImage;
 
 use super::rounded;
-use crate::engine::Session;
 use crate::error::ensure;
 use crate::graph::config::Detr;
 use crate::graph::detr::{BOX_LOGITS, CLASS_LOGITS};
 use crate::picture::{Frame, Region, resize};
+use crate::runtime::Session;
 use crate::{Batch, Detection, Error, Labels, Options, Result};
 
 /// Refuses the options that only mean something for a model that writes tokens.

@@ -3,9 +3,9 @@
 use image::RgbImage;
 
 use super::{Context, INVISIBLE, Keypoints, Object, even_share, finite, rounded, sequence};
-use crate::engine::{Engine, Request, Shape};
 use crate::graph::sequence::{Record, Sampler};
 use crate::picture::{Frame, Region, letterbox};
+use crate::runtime::{Choices, Engine, Request, Shape};
 use crate::{Keypoint, Result, Sequence, Task};
 
 pub const PERSON: u32 = 1;
@@ -38,13 +38,19 @@ pub async fn run(
         };
         let prompts: Vec<_> = (0..batch).map(|index| prompt(index.min(people.len() - 1))).collect();
 
-        let mut session = engine.session(Shape { batch, ..most }).await?;
+        let mut session = engine.session(Shape { batch, ..most }, Choices::default()).await?;
         session.load(crops.iter().map(|(pixels, _)| &pixels[..]));
         session.encode().await?;
         // A point that the model calls invisible still gets its best guess at a place.
         let sampler = Sampler { banned: INVISIBLE, ..context.sampler(task.recipe) };
         let poses = session
-            .generate(Request { prompts: &prompts, new_tokens: 2 * task.points, sampler, ending: None })
+            .generate(Request {
+                prompts: &prompts,
+                new_tokens: 2 * task.points,
+                sampler,
+                ending: None,
+                window: context.window,
+            })
             .await?;
 
         for (index, person) in people.iter_mut().enumerate() {

@@ -9,8 +9,8 @@ pub mod segment;
 
 pub use recipes::{Caption, Detect, Keypoints, Recipe, Recipes, Sampling, Segment, Vocabulary};
 
-use crate::engine::{Prompt, Request, Session};
 use crate::graph::sequence::{NO_TOKEN, NON_FINITE, Record, Sampler};
+use crate::runtime::{Prompt, Request, Session};
 use crate::{Detection, Error, Labels, Options, Result, Sequence, Task};
 
 const PADDING: u32 = 0;
@@ -27,6 +27,7 @@ pub struct Context<'a> {
     pub options: &'a Options,
     /// The most sequences to decode together.
     pub sequences: usize,
+    pub window: Option<usize>,
 }
 
 impl Context<'_> {
@@ -77,11 +78,13 @@ impl Vocabulary {
 impl Recipe {
     /// The prompt of a task that is about the whole picture.
     pub fn for_picture(self) -> Prompt {
-        Prompt { tokens: vec![self.prompt], sample: 0 }
+        Prompt::new(vec![self.prompt], 0)
     }
 
+    /// The prompt of a task that answers with `y x` pairs. The box's corner stands in for points not yet drafted.
     pub fn for_object(self, corners: [u32; 4], class_id: u32, sample: u32) -> Prompt {
-        Prompt { tokens: [&[self.prompt][..], &corners, &[FIRST_CLASS + class_id]].concat(), sample }
+        let tokens = [&[self.prompt][..], &corners, &[FIRST_CLASS + class_id]].concat();
+        Prompt { tokens, sample, drafts: corners[..2].to_vec(), period: 2 }
     }
 }
 
@@ -114,6 +117,11 @@ pub fn even_share(count: usize, most: usize) -> usize {
 
 pub fn tokens(records: &[Record]) -> Vec<u32> {
     records.iter().map(|record| record.token).collect()
+}
+
+/// The passes that it took to settle these records.
+pub fn passes(records: &[Record]) -> usize {
+    records.last().map_or(0, |record| record.settled_in as usize)
 }
 
 fn sequence(task: Task, prompt: &Prompt, records: &[Record]) -> Sequence {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Context, Object, PADDING, SEPARATOR, Segment, Vocabulary, generate_all, sequence, tokens};
-use crate::engine::{Prompt, Request, Session};
 use crate::graph::sequence::Record;
 use crate::picture::Frame;
+use crate::runtime::{Prompt, Request, Session};
 use crate::{Mask, Result, Sequence, Task};
 
 /// Gives each object its mask. The session holds the one picture, already encoded.
@@ -21,7 +21,13 @@ pub async fn run(
     let samples =
         if sampler.temperature == 0.0 { 1 } else { context.options.samples.unwrap_or(task.samples) };
     let prompts = prompts(objects, task, samples);
-    let request = Request { prompts: &prompts, new_tokens: 2 * task.points, sampler, ending: Some(&end) };
+    let request = Request {
+        prompts: &prompts,
+        new_tokens: 2 * task.points,
+        sampler,
+        ending: Some(&end),
+        window: context.window,
+    };
     let sequences = generate_all(session, request, context.sequences).await?;
 
     for (object, samples) in objects.iter_mut().zip(sequences.chunks(samples)) {

@@ -9,19 +9,29 @@ use naga::valid::{Capabilities as Allowed, ModuleInfo, ValidationFlags, Validato
 use naga::{AddressSpace, Module, ResourceBinding, ShaderStage};
 use pix2seq_wgpu::ModelFile;
 use pix2seq_wgpu::checkpoint::{catalog, checksum};
-use pix2seq_wgpu::engine::cases::Case;
 use pix2seq_wgpu::gpu::launch::Kernel;
 use pix2seq_wgpu::gpu::lower::{Target, lower};
 use pix2seq_wgpu::gpu::variants::{Capabilities, Cooperative};
+use pix2seq_wgpu::graph::config::Architecture;
+use pix2seq_wgpu::graph::decoder::{self, Decoding};
+use pix2seq_wgpu::runtime::cases::Case;
 use rayon::prelude::*;
 
 /// Every variant of every family and of the default model, and the defaults of the other architectures.
 fn kernels(capabilities: Capabilities) -> HashSet<Kernel> {
     let graphs = |name: &str| catalog::find(name).unwrap().manifest().architecture.graphs();
-    let varied: Vec<_> =
-        Case::families().into_iter().map(|(_, case)| case.graph).chain(graphs("resnet-640")).collect();
+    let windowed = |name: &str, images, window| {
+        let Architecture::Pix2seq(model) = catalog::find(name).unwrap().manifest().architecture else {
+            panic!()
+        };
+        decoder::pass(&model, Decoding { images, window, ..Decoding::single(501) })
+    };
+    let families = Case::families().into_iter().map(|(_, case)| case.graph);
+    let varied: Vec<_> = families.chain(graphs("resnet-640")).chain([windowed("resnet-640", 1, 8)]).collect();
+    let windows =
+        vec![windowed("resnet-640", 1, 16), windowed("vit-b-640", 1, 8), windowed("vit-b-640", 8, 4)];
     let others = ["resnetc-1333", "multitask-640", "vit-l-1333", "detr-resnet-50"].map(graphs).concat();
-    let others = [others, ModelFile::shapes().manifest().architecture.graphs()].concat();
+    let others = [others, windows, ModelFile::shapes().manifest().architecture.graphs()].concat();
 
     let mut kernels = HashSet::new();
     for target in [false, true].map(|half| Target::new(capabilities, half)) {
@@ -81,7 +91,8 @@ fn native(cooperative: Option<Cooperative>, workgroup_kib: usize) -> Capabilitie
         cooperative,
         workgroup_bytes,
         workgroup_threads: 1024,
-        discrete: true,
+        least_lanes: 8,
+        large: true,
         ..Capabilities::BASELINE
     }
 }
@@ -149,6 +160,7 @@ fn vulkan() {
     translate_all("vulkan", "spv", native(None, 32), Allowed::SUBGROUP, spirv);
     for (vendor, lanes, workgroup_kib) in [("nvidia", 32, 48), ("amd", 64, 64)] {
         let capabilities = native(Some(Cooperative { size: 16, lanes }), workgroup_kib);
+        let capabilities = Capabilities { least_lanes: 32, sinks_loads: vendor == "amd", ..capabilities };
         translate_all(&format!("vulkan-{vendor}"), "spv", capabilities, TENSOR_CORES, spirv);
     }
 }
@@ -158,7 +170,12 @@ fn metal_with_8x8_matrices() {
     translate_all(
         "metal",
         "metal",
-        Capabilities { discrete: false, ..native(Some(Cooperative { size: 8, lanes: 32 }), 32) },
+        Capabilities {
+            least_lanes: 32,
+            large: false,
+            few_registers: true,
+            ..native(Some(Cooperative { size: 8, lanes: 32 }), 32)
+        },
         TENSOR_CORES,
         metal,
     );

@@ -19,11 +19,12 @@ fn json_has_the_documented_shape() {
     assert!(ran.stderr.contains("CPU") && ran.stderr.contains("only triangles, circles and squares"));
     let mut line = ran.json();
     assert!(line["detections"][0]["score"].take().as_f64().unwrap() > 0.999);
+    assert!((1..=5).contains(&line["passes"].take().as_u64().unwrap()));
     let detection =
         json!({ "box": [3.024, 8.063, 40.315, 45.354], "class_id": 1, "label": "triangle", "score": null });
     assert_eq!(
         line,
-        json!({ "image": "a.png", "width": 128, "height": 96, "detections": [detection], "tokens": [136, 131, 173, 168, 101] })
+        json!({ "image": "a.png", "width": 128, "height": 96, "detections": [detection], "tokens": [136, 131, 173, 168, 101], "passes": null })
     );
 
     let line =
@@ -138,6 +139,8 @@ fn bad_flags_get_one_line() {
         ("a.png --max-objects 10", "from 1 to 9"),
         ("a.png --max-objects 0", "from 1 to 9"),
         ("a.png --batch 0", "batch"),
+        ("a.png --window 0", "from 1 to 32"),
+        ("a.png --window 33", "from 1 to 32"),
         ("a.png --greedy --top-k 3", "--top-k"),
         ("a.png --precision f64", "f64"),
         ("a.png --tokens", "--json"),
@@ -166,9 +169,35 @@ fn bad_flags_get_one_line() {
         "--stop-early",
         "--batch 2",
         "--seed 1",
+        "--window 4",
     ] {
         scratch.run(&format!("run a.png -m detr-resnet-50 {flag}")).refused(&["does not apply to DETR"]);
     }
+}
+
+#[test]
+fn a_window_saves_passes_and_changes_no_token() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a.png");
+    let [one, eight] = [1, 8].map(|window| {
+        scratch.shapes(&format!("a.png --json --tokens --precision f32 --window {window}")).json()
+    });
+    assert_eq!((&one["tokens"], &one["passes"]), (&eight["tokens"], &json!(40)));
+    assert!(eight["passes"].as_u64().unwrap() < 40);
+    assert!(scratch.shapes("a.png --json").json()["passes"].is_null());
+}
+
+#[test]
+fn fast_paths_can_be_turned_off() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a.png");
+    let run = |arguments, setting| finish(scratch.command(arguments).env("PIX2SEQ_FAST_PATHS", setting));
+    assert!(!run("doctor --device gpu", "off").ok().stdout.contains("yes"));
+    assert_eq!(
+        run("run a.png -m shapes --device gpu --json", "off").json()["detections"].as_array().unwrap().len(),
+        3
+    );
+    run("run a.png -m shapes", "no").refused(&["PIX2SEQ_FAST_PATHS"]);
 }
 
 #[test]
@@ -225,10 +254,7 @@ fn tuning_is_cached_and_leaves_the_answers_right() {
 
     saved["winners"].as_object_mut().unwrap().values_mut().for_each(|winner| *winner = json!("matrix_step"));
     scratch.write(format!("cache/{name}"), saved.to_string());
-    assert_eq!(
-        scratch.run("bench -m shapes --device gpu --runs 0 --json").json()["dispatches_per_token"],
-        36
-    );
+    assert_eq!(scratch.run("bench -m shapes --device gpu --runs 0 --json").json()["dispatches_per_pass"], 40);
 }
 
 #[test]
@@ -237,8 +263,16 @@ fn bench_works_offline_and_says_so() {
     assert!(ran.stderr.contains("generated weights"));
     let figures = ran.json();
     assert_eq!((&figures["weights"], &figures["tokens"]), (&json!("generated"), &json!(500)));
-    for key in ["encode_ms", "decode_ms", "total_ms", "dispatches_per_token", "waits_per_image", "gpu_bytes"]
-    {
+    for key in [
+        "window",
+        "tokens_per_pass",
+        "encode_ms",
+        "decode_ms",
+        "total_ms",
+        "dispatches_per_token",
+        "waits_per_image",
+        "gpu_bytes",
+    ] {
         assert!(figures[key].is_number(), "{key}");
     }
 }

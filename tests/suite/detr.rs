@@ -1,8 +1,8 @@
 //! DETR's trained weights against transformers. `tools/test` fetches them, and names their file in `PIX2SEQ_TEST_DETR`.
 
-use pix2seq_wgpu::engine::{Session, Shape};
 use pix2seq_wgpu::graph::config::Architecture;
 use pix2seq_wgpu::graph::detr::{BOX_LOGITS, CLASS_LOGITS, detr};
+use pix2seq_wgpu::runtime::{Choices, Session, Shape};
 use pix2seq_wgpu::{Device, Model, ModelFile, Precision, picture, tasks};
 use pollster::block_on;
 use safetensors::tensor::TensorView;
@@ -26,8 +26,13 @@ fn tensors_match(on: On) {
     assert_eq!([frame.padded[1], frame.padded[0]][..], expected.get::<u32>("input_size"));
 
     let (executor, size) = (on.executor(file.store()), [frame.padded[1] as usize, frame.padded[0] as usize]);
-    let mut session =
-        block_on(Session::new(&executor, &file.manifest().architecture, Shape { batch: 1, size })).unwrap();
+    let mut session = block_on(Session::new(
+        &executor,
+        &file.manifest().architecture,
+        Shape { batch: 1, size },
+        Choices::default(),
+    ))
+    .unwrap();
     session.encoder = block_on(executor.compile(&detr(model, size).with_landmarks(), None)).unwrap();
     session.load([&pixels[..]]);
     block_on(session.encode()).unwrap();

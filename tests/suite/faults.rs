@@ -1,7 +1,7 @@
 //! Damaged files, overflow, lack of memory and lost devices.
 
 use pix2seq_wgpu::checkpoint::bundle;
-use pix2seq_wgpu::cpu::hash;
+use pix2seq_wgpu::graph::sequence::hash;
 use pix2seq_wgpu::{Batch, Device, Error, Model, ModelFile, Options, Precision, picture, wgpu};
 use pollster::block_on;
 use serde_json::{Value, json};
@@ -151,6 +151,19 @@ fn auto_precision_redoes_an_overflow_in_f32() {
     assert!(matches!(model(Precision::F16).detect(&scene("01.png")), Err(Error::NonFinite)));
     let wide = model(Precision::F32).detect(&scene("01.png")).unwrap();
     assert_eq!((model(Precision::Auto).detect(&scene("01.png")).unwrap(), wide[0].class_id), (wide, 1));
+}
+
+#[test]
+fn the_cpu_recovers_from_an_overflow_in_its_caches() {
+    for attention in ["self_mha", "cross_mha"] {
+        let key = format!("decoder/decoder/dec_layers/0/{attention}/_key_dense/bias");
+        let (_scratch, file) = altered(&key, |_| 70_000.0);
+        let detect =
+            |precision| Model::new(file.clone(), &Device::cpu(), precision)?.detect(&scene("01.png"));
+        assert!(matches!(detect(Precision::F16), Err(Error::NonFinite)));
+        let wide = detect(Precision::F32).unwrap();
+        assert_eq!((detect(Precision::Auto).unwrap(), wide[0].class_id), (wide, 1));
+    }
 }
 
 #[test]

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use pix2seq_wgpu::checkpoint::folder::google;
 use pix2seq_wgpu::checkpoint::{Manifest, catalog};
-use pix2seq_wgpu::engine::cases::GREEDY;
-use pix2seq_wgpu::engine::{Executor, Prompt, Request, Session, Shape};
 use pix2seq_wgpu::graph::config::{Architecture, Pix2Seq};
 use pix2seq_wgpu::graph::decoder::LOGITS;
 use pix2seq_wgpu::graph::encoder::encoder;
-use pix2seq_wgpu::graph::sequence::{RECORDS, Record, Sampler};
+use pix2seq_wgpu::graph::sequence::{CURSORS, Cursor, Sampler};
 use pix2seq_wgpu::picture::resize::{Region, letterbox};
+use pix2seq_wgpu::runtime::cases::GREEDY;
+use pix2seq_wgpu::runtime::{Choices, Executor, Prompt, Request, Session, Shape};
 use pix2seq_wgpu::{ModelFile, picture};
 use pollster::block_on;
 
@@ -27,35 +27,38 @@ fn pix2seq(manifest: &Manifest) -> &Pix2Seq {
 pub fn encode(executor: &Executor, manifest: &Manifest, photo: &std::path::Path) -> (Session, Vec<f32>) {
     let (model, photo) = (pix2seq(manifest), picture::open(photo).unwrap().into_rgb8());
     let (pixels, _) = letterbox(&photo, Region::of(&photo), model.image_size);
-    let mut session =
-        block_on(Session::new(executor, &manifest.architecture, Shape { batch: 1, size: model.image_size }))
-            .unwrap();
+    let mut session = block_on(Session::new(
+        executor,
+        &manifest.architecture,
+        Shape { batch: 1, size: model.image_size },
+        Choices::default(),
+    ))
+    .unwrap();
     session.encoder = block_on(executor.compile(&encoder(model, 1).with_landmarks(), None)).unwrap();
     session.load([&pixels[..]]);
     block_on(session.encode()).unwrap();
     (session, pixels)
 }
 
-/// The logits at ascending `positions`, with `tokens` forced one step at a time.
-pub fn forced_logits(session: &mut Session, tokens: &[u32], positions: &[u32]) -> Vec<f32> {
-    use pix2seq_wgpu::graph::sequence::{CURSORS, Cursor};
-
-    let prompts = [Prompt { tokens: vec![0], sample: 0 }];
-    let step = block_on(session.start(Request {
+/// The logits at ascending `positions`, with `tokens` forced a window at a time.
+pub fn forced_logits(session: &mut Session, tokens: &[u32], positions: &[u32], window: usize) -> Vec<f32> {
+    let prompts = [Prompt { drafts: tokens[1..].to_vec(), ..Prompt::new(vec![tokens[0]], 0) }];
+    let request = Request {
         prompts: &prompts,
         new_tokens: tokens.len(),
         sampler: GREEDY,
         ending: None,
-    }))
-    .unwrap();
-    let records: Vec<_> = tokens.iter().map(|&token| Record { token, ..Record::default() }).collect();
-    step.write(RECORDS, 0, &records);
-    step.write(CURSORS, 0, &[Cursor { position: 0, prompt_length: tokens.len() as u32, sample: 0 }]);
+        window: Some(window),
+    };
+    let decoder = block_on(session.decoder(request)).unwrap();
+    decoder.start(request, 0);
+    decoder.pass.write(CURSORS, 0, &[Cursor::new(tokens.len(), tokens.len())]);
     let (mut logits, mut done) = (vec![], 0);
-    for &position in positions {
-        block_on(step.run((position + 1 - done) as usize)).unwrap();
-        done = position + 1;
-        logits.extend(block_on(step.read::<f32>(LOGITS)).unwrap());
+    for position in positions.iter().map(|&position| position as usize) {
+        block_on(decoder.pass.run(position / window + 1 - done)).unwrap();
+        done = position / window + 1;
+        let rows = block_on(decoder.pass.read::<f32>(LOGITS)).unwrap();
+        logits.extend(rows.chunks(rows.len() / window).nth(position % window).unwrap());
     }
     logits
 }
@@ -80,8 +83,16 @@ fn small(name: &str) {
             assert_close(&format!("{name} {on:?} {landmark}"), &got, &expected.get(landmark), on.limit());
         }
         let tokens = expected.get::<u32>("tokens");
-        let logits = forced_logits(&mut session, &tokens, &Vec::from_iter(0..tokens.len() as u32));
-        assert_close(&format!("{name} {on:?} logits"), &logits, &expected.get("logits"), on.limit());
+        for window in [1, 5] {
+            let logits =
+                forced_logits(&mut session, &tokens, &Vec::from_iter(0..tokens.len() as u32), window);
+            assert_close(
+                &format!("{name} {on:?} logits by {window}"),
+                &logits,
+                &expected.get("logits"),
+                on.limit(),
+            );
+        }
     }
 }
 
@@ -120,16 +131,21 @@ fn full_size(name: &str, preset: &str, on: On) {
             .collect();
         assert_close(&format!("{name} {on:?} {landmark}"), &rows, &expected.get(landmark), on.limit());
     }
-    let logits = forced_logits(&mut session, &expected.get("tokens"), &expected.get("positions"));
+    let logits = forced_logits(&mut session, &expected.get("tokens"), &expected.get("positions"), 8);
     assert_close(&format!("{name} {on:?} logits"), &logits, &expected.get("logits"), on.limit());
 
     let (prompts, sampler) =
-        ([Prompt { tokens: vec![10], sample: 0 }], Sampler { class_start: 100, class_end: 1000, ..GREEDY });
-    let records =
-        block_on(session.generate(Request { prompts: &prompts, new_tokens: 50, sampler, ending: None }))
-            .unwrap()
-            .remove(0);
-    let is_clear = |margin: &&f32| on != On::GpuF16 || **margin >= 0.05;
+        ([Prompt::new(vec![10], 0)], Sampler { class_start: 100, class_end: 1000, ..GREEDY });
+    let records = block_on(session.generate(Request {
+        prompts: &prompts,
+        new_tokens: 50,
+        sampler,
+        ending: None,
+        window: None,
+    }))
+    .unwrap()
+    .remove(0);
+    let is_clear = |margin: &&f32| !on.is_half() || **margin >= 0.05;
     let records = &records[..expected.get::<f32>("greedy_margin").iter().take_while(is_clear).count()];
     assert_eq!(pix2seq_wgpu::tasks::tokens(records), expected.get::<u32>("greedy_tokens")[..records.len()]);
     let (classes, scores): (Vec<_>, Vec<_>) =
@@ -151,6 +167,11 @@ macro_rules! full_size {
             #[test]
             fn cpu() {
                 full_size(stringify!($name), $preset, On::Cpu);
+            }
+
+            #[test]
+            fn cpu_f16() {
+                full_size(stringify!($name), $preset, On::CpuF16);
             }
 
             #[test]

@@ -1,25 +1,32 @@
-//! Every shader variant against the CPU reference, in f32 and f16, with poisoned outputs and guard regions.
+//! The CPU and every shader variant against the reference, in f32 and f16. Shaders get poisoned outputs and guard regions.
+
+use std::sync::Arc;
 
 use pix2seq_wgpu::Error;
-use pix2seq_wgpu::engine::cases::{Case, Product};
-use pix2seq_wgpu::engine::check;
+use pix2seq_wgpu::checkpoint::Generated;
 use pix2seq_wgpu::gpu::lower::Target;
-use pix2seq_wgpu::gpu::variants::{Cooperative, FusedStep, Variant};
+use pix2seq_wgpu::gpu::steps::RowStep;
+use pix2seq_wgpu::gpu::variants::{Cooperative, Variant};
 use pix2seq_wgpu::graph::Activation::{Gelu, Relu};
 use pix2seq_wgpu::graph::Kind::{Compact, Full, Raw};
 use pix2seq_wgpu::graph::Window;
 use pix2seq_wgpu::graph::config::Stack;
 use pix2seq_wgpu::graph::decoder::Decoding;
+use pix2seq_wgpu::runtime::cases::{Case, Product};
+use pix2seq_wgpu::runtime::{Executor, check};
 use pollster::block_on;
 
 use crate::support::{device, offered};
 
-/// Checks each case in both precisions, with every target that `vary` makes from the device's own.
+/// Checks each case in both precisions: on the CPU, and with every target that `vary` makes from the device's own.
 fn check_each(cases: impl IntoIterator<Item = Case>, vary: impl Fn(&Case, Target) -> Vec<Target>) {
     for case in cases {
+        let expected = block_on(case.run(&check::reference())).unwrap();
         for (gpu, target) in [false, true].map(offered) {
+            let outcome = block_on(case.compare(&Executor::cpu(Arc::new(Generated), target.half), &expected));
+            outcome.unwrap_or_else(|error| panic!("{error}\non the CPU"));
             for target in vary(&case, target) {
-                let outcome = block_on(case.check(&gpu, &target));
+                let outcome = block_on(case.compare(&check::guarded(&gpu, &target), &expected));
                 outcome.unwrap_or_else(|error| panic!("{error}\nwith {target:?}"));
             }
         }
@@ -189,71 +196,86 @@ fn attention_with_scores_that_keep_rising() {
         Case::attention([1, queries, 200], 1, 32).with("memory", &memory).with("query", &query)
     };
     check_each([case(20)], every_variant);
-    check_each([case(3)], defaults);
 }
 
 #[test]
-fn attention_for_few_queries() {
-    let shapes = [
-        ([1, 1, 1], 1, 32),
-        ([3, 2, 513], 2, 32),
-        ([1, 1, 7056], 16, 32),
-        ([2, 7, 67], 2, 24),
-        ([1, 1, 257], 1, 128),
-    ];
-    check_each(
-        shapes.map(|(shape, heads, width)| Case::attention(shape, heads, width)),
-        with_and_without_subgroups,
-    );
+fn attention_for_few_queries_and_wide_heads() {
+    let shapes = [([1, 1, 1], 1, 32), ([3, 2, 513], 2, 64), ([2, 7, 67], 2, 48), ([1, 1, 257], 1, 128)];
+    let plain = |case: &Case, target| {
+        with_and_without_subgroups(case, Target { forced: vec![Variant::Attention], ..target })
+    };
+    let cases = shapes.map(|(shape, heads, width)| Case::attention(shape, heads, width));
+    check_each(cases.clone(), plain);
+    check_each(cases, defaults);
 }
 
-fn step(stack: [usize; 3], keys: usize, [images, per_image]: [usize; 2], position: usize) -> Case {
+#[test]
+fn convolution_in_winograd_tiles() {
+    // The CPU takes these with Winograd's method, in tiles of 4×4 pixels that need not divide the picture.
+    let cases = [([1, 33, 35, 13], 19), ([3, 18, 21, 64], 72), ([1, 1, 300, 16], 16)];
+    check_each(cases.map(|(shape, columns)| Case::matmul(shape, columns, convolution(3, 1))), defaults);
+}
+
+/// Two passes from `position` on.
+fn pass(stack: [usize; 3], keys: usize, [images, per_image, window]: [usize; 3], position: usize) -> Case {
     let [width, hidden, heads] = stack;
-    let decoding = Decoding { images, per_image, length: position + 4 };
-    Case::decoder(Stack { layers: 1, width, hidden, heads }, keys, decoding, position, None)
+    let decoding = Decoding { images, per_image, length: position + 2 * window + 1, window };
+    Case::decoder(Stack { layers: 1, width, hidden, heads }, keys, decoding, position)
 }
 
 fn plans(plans: &[Variant]) -> impl Fn(&Case, Target) -> Vec<Target> {
-    move |case, target| {
-        let force = |&plan: &Variant| {
-            assert!(case.variants(&target).unwrap().contains(&plan));
-            Target { forced: vec![plan], ..target.clone() }
-        };
-        plans.iter().map(force).collect()
-    }
+    move |_, target| plans.iter().map(|&plan| Target { forced: vec![plan], ..target.clone() }).collect()
 }
 
-const fn fused(key_splits: usize, mlp_slices: Option<usize>) -> Variant {
-    Variant::FusedStep(FusedStep { key_splits, mlp_slices })
+const fn rows(rows: usize, fused: bool, key_splits: usize, mlp_slices: Option<usize>) -> Variant {
+    Variant::RowStep(RowStep { rows, fused, key_splits, mlp_slices })
 }
 
 #[test]
-fn decoder_step_in_every_plan() {
+fn decoder_pass_in_every_plan() {
     let every_plan = |case: &Case, target| {
         every_variant(case, target).into_iter().filter(|t| t.forced[0].is_step()).collect()
     };
-    check_each([step([64, 256, 2], 67, [2, 1], 0)], every_plan);
+    check_each([pass([64, 256, 2], 67, [2, 1, 3], 0)], every_plan);
 }
 
 #[test]
-fn decoder_step_at_real_shapes() {
-    check_each([step([256, 1024, 8], 400, [1, 1], 508)], plans(&[fused(1, Some(32)), Variant::MatrixStep]));
-    check_each([step([512, 2048, 16], 1600, [1, 1], 64)], plans(&[fused(4, None), fused(1, Some(16))]));
+fn decoder_pass_at_real_shapes() {
+    let (resnet, vit) = ([256, 1024, 8], [512, 2048, 16]);
+    check_each(
+        [pass(resnet, 400, [1, 1, 1], 508)],
+        plans(&[rows(1, true, 1, Some(32)), Variant::MatrixStep]),
+    );
+    check_each([pass(resnet, 400, [1, 1, 8], 250)], plans(&[rows(1, true, 1, Some(8))]));
+    check_each([pass(vit, 1600, [1, 1, 8], 61)], plans(&[rows(2, true, 4, None)]));
+    check_each([pass(vit, 1600, [3, 1, 4], 61)], plans(&[rows(8, false, 1, None)]));
 }
 
 #[test]
-fn decoder_step_at_awkward_shapes() {
-    check_each([step([72, 101, 3], 1, [1, 2], 512)], with_and_without_subgroups);
-    check_each([step([72, 101, 3], 1031, [2, 13], 1)], plans(&[fused(2, None), Variant::MatrixStep]));
+fn decoder_pass_at_awkward_shapes() {
+    check_each(
+        [pass([72, 101, 3], 1, [1, 2, 1], 512), pass([64, 256, 2], 9, [1, 1, 5], 3)],
+        with_and_without_subgroups,
+    );
+    check_each(
+        [pass([72, 1033, 3], 1031, [2, 13, 1], 1)],
+        plans(&[rows(8, true, 2, None), Variant::MatrixStep]),
+    );
+    check_each([pass([128, 40, 1], 33, [1, 1, 2], 7), pass([16, 40, 2], 33, [1, 3, 7], 7)], defaults);
 }
 
 #[test]
-fn prompt_in_one_pass() {
-    let stack = Stack { layers: 2, width: 72, hidden: 101, heads: 3 };
-    let case = |per_image, tokens| {
-        Case::decoder(stack, 37, Decoding { images: 2, per_image, length: 70 }, 0, Some(tokens))
+fn decoder_pass_with_pinned_loads() {
+    let pinned = |_: &Case, mut target: Target| {
+        target.capabilities.sinks_loads = true;
+        vec![target]
     };
-    check_each([case(1, 1), case(3, 5), case(1, 67)], defaults);
+    check_each([pass([64, 256, 2], 9, [1, 1, 5], 3)], pinned);
+}
+
+#[test]
+fn decoder_pass_with_long_windows() {
+    check_each([pass([72, 101, 3], 37, [1, 1, 32], 0), pass([64, 256, 2], 37, [2, 3, 11], 30)], defaults);
 }
 
 #[test]

@@ -139,6 +139,28 @@ fn decoding_stops_once_every_sequence_has_ended() {
     assert!(2 * dispatches(vec![101, 257]) < dispatches(vec![]));
 
     let figures = block_on(diagnostics::bench(&model, 1, 1, true)).unwrap();
-    assert_eq!((figures.waits_per_image, figures.allocations, figures.dispatches_per_token), (1.0, 0, 11));
-    assert!(figures.profile.iter().any(|row| row.kernel.starts_with("attend_block") && row.ms > 0.0));
+    assert_eq!((figures.allocations, figures.dispatches_per_pass), (0, 12));
+    assert!(figures.tokens_per_pass > 1.0 && figures.dispatches_per_token < 12.0);
+    assert!(figures.profile.iter().any(|row| row.kernel.starts_with("attend") && row.ms > 0.0));
+    drop(encoded);
+    let single = block_on(diagnostics::bench(&model.with_window(1).unwrap(), 1, 1, false)).unwrap();
+    assert_eq!((single.waits_per_image, single.allocations, single.tokens_per_pass), (1.0, 0, 1.0));
+}
+
+#[test]
+fn pictures_sent_ahead_change_no_result() {
+    let (model, options) =
+        (On::GpuF16.model(ModelFile::shapes()), Options { batch: Batch::Exact(2), ..Options::default() });
+    let inputs = ["01", "02", "03", "04", "06"]
+        .map(|name| model.prepare(&scene(&format!("{name}.png")), &options).unwrap());
+    let predict = |now: &[_], upcoming: &[_]| -> Vec<_> {
+        model.predict_batch_before(now, upcoming, &options).unwrap().into_iter().map(Result::unwrap).collect()
+    };
+    let expected: Vec<_> = inputs.chunks(1).flat_map(|input| predict(input, &[])).collect();
+    assert_eq!(predict(&inputs, &[]), expected);
+    assert_eq!(predict(&inputs[..2], &inputs[2..]), expected[..2]);
+    assert_eq!(predict(&inputs[2..4], &inputs[..2]), expected[2..4]);
+    // Other pictures than were promised, and then the promised ones after all.
+    assert_eq!(predict(&inputs[3..], &[]), expected[3..]);
+    assert_eq!(predict(&inputs[..2], &[]), expected[..2]);
 }

@@ -18,3 +18,4 @@ mod sampling;
 mod shapes;
 mod support;
 mod tasks;
+mod windows;

@@ -15,9 +15,9 @@ fn architecture(name: &str) -> Architecture {
 }
 
 fn targets() -> impl Iterator<Item = Target> {
-    [false, true]
-        .into_iter()
-        .map(|discrete| Target::new(Capabilities { discrete, ..Capabilities::BASELINE }, true))
+    [false, true].into_iter().map(|large| {
+        Target::new(Capabilities { large, workgroup_bytes: 32 << 10, ..Capabilities::BASELINE }, true)
+    })
 }
 
 /// Weights and named tensors count once, however many graphs share them.
@@ -51,10 +51,12 @@ fn every_model_fits_128_mib_bindings() {
 }
 
 #[test]
-fn the_default_model_takes_twenty_dispatches_a_token() {
-    targets().for_each(|target| {
-        assert_eq!(lower(&architecture("resnet-640").graphs()[1], &target).unwrap().body.len(), 20)
-    });
+fn the_default_model_takes_21_dispatches_a_pass() {
+    let Architecture::Pix2seq(model) = architecture("resnet-640") else { panic!() };
+    for (target, window) in targets().flat_map(|target| [1, 2, 4, 8].map(|window| (target.clone(), window))) {
+        let pass = decoder::pass(&model, Decoding { window, ..Decoding::single(501) });
+        assert_eq!(lower(&pass, &target).unwrap().body.len(), 21);
+    }
 }
 
 #[test]
@@ -64,10 +66,11 @@ fn memory_is_within_its_budgets() {
         assert!(megabytes(&architecture("vit-l-1333").graphs(), &target) <= 1300);
 
         let Architecture::Pix2seq(model) = architecture("multitask-640") else { panic!() };
-        let (detection, masks) =
-            (architecture("multitask-640").graphs(), Decoding { images: 1, per_image: 80, length: 262 });
-        let both = [detection.clone(), vec![decoder::step(&model, masks), decoder::prompt(&model, masks, 5)]]
-            .concat();
+        let (detection, masks) = (
+            architecture("multitask-640").graphs(),
+            Decoding { images: 1, per_image: 80, length: 262, window: 1 },
+        );
+        let both = [detection.clone(), vec![decoder::pass(&model, masks)]].concat();
         assert!(megabytes(&both, &target) - megabytes(&detection, &target) < 600);
     }
 }

@@ -38,7 +38,7 @@ fn vit_b_640_matches_its_known_activations() {
             approx::assert_abs_diff_eq!(got[..3], expected[..], epsilon = 0.05);
         }
         approx::assert_abs_diff_eq!(
-            forced_logits(&mut session, &[10], &[0])[..3],
+            forced_logits(&mut session, &[10], &[0], 1)[..3],
             [-8.0233, -7.5682, -7.5682][..],
             epsilon = 0.05
         );

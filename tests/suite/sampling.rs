@@ -1,21 +1,28 @@
-//! Both samplers against the exact distribution, which is worked out here by sorting.
+//! Every sampler against the exact distribution, which is worked out here by sorting.
+
+use std::sync::Arc;
 
 use approx::assert_relative_eq;
-use pix2seq_wgpu::checkpoint::noise;
-use pix2seq_wgpu::engine::cases::{Case, GREEDY};
-use pix2seq_wgpu::engine::{Executor, check};
+use pix2seq_wgpu::checkpoint::{Generated, noise};
 use pix2seq_wgpu::graph::sequence::{NO_TOKEN, NON_FINITE, Record, Sampler};
+use pix2seq_wgpu::runtime::cases::{Case, GREEDY};
+use pix2seq_wgpu::runtime::{Executor, check};
 use pollster::block_on;
 
 use crate::support::offered;
 
 const DRAWS: usize = 3000;
 
-fn executors() -> [Executor; 3] {
+fn executors() -> [Executor; 4] {
     let (gpu, target) = offered(true);
     let mut plain = target.clone();
     plain.capabilities.subgroups = false;
-    [check::reference(), check::guarded(&gpu, &target), check::guarded(&gpu, &plain)]
+    [
+        check::reference(),
+        Executor::cpu(Arc::new(Generated), false),
+        check::guarded(&gpu, &target),
+        check::guarded(&gpu, &plain),
+    ]
 }
 
 fn draw(executor: &Executor, logits: &[f32], sampler: Sampler, count: usize) -> Vec<Record> {
@@ -123,7 +130,11 @@ fn a_vocabulary_of_35000_matches_the_reference() {
     let logits: Vec<_> = noise(9, 40 * 35_000).map(|x| 9.0 * x).collect();
     for sampler in [GREEDY, sampler(1.0, 0, 0.8), sampler(1.0, 40, 1.0)] {
         let sampler = Sampler { class_start: 100, class_end: 1000, ..sampler };
-        block_on(Case::sample(&logits, 35_000, sampler).check(&gpu, &target)).unwrap();
+        let case = Case::sample(&logits, 35_000, sampler);
+        let expected = block_on(case.run(&check::reference())).unwrap();
+        for executor in [Executor::cpu(Arc::new(Generated), false), check::guarded(&gpu, &target)] {
+            block_on(case.compare(&executor, &expected)).unwrap();
+        }
     }
 }
 

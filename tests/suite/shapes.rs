@@ -79,7 +79,7 @@ fn scenes(on: On, batch: usize) {
         let prediction = prediction.unwrap();
         assert_same_objects(name, &prediction.detections, expected);
         assert_eq!(prediction.caption.as_deref(), expected["caption"].as_str(), "{name}");
-        match on != On::GpuF16 && name.as_str() < "17" {
+        match !on.is_half() && name.as_str() < "17" {
             true if batch == 1 => assert_same_sequences(name, &prediction, expected),
             true => assert_eq!(prediction.tokens, numbers::<u32>(&expected["tokens"]), "{name}"),
             false => {}
@@ -90,6 +90,11 @@ fn scenes(on: On, batch: usize) {
 #[test]
 fn cpu() {
     scenes(On::Cpu, 1);
+}
+
+#[test]
+fn cpu_f16() {
+    scenes(On::CpuF16, 1);
 }
 
 #[test]

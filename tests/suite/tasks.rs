@@ -12,7 +12,13 @@ const SQUARE: Frame = Frame { original: [999; 2], resized: [640; 2], padded: [64
 
 fn with_context<T>(options: &Options, body: impl FnOnce(Context) -> T) -> T {
     let file = ModelFile::generated("multitask-640").unwrap();
-    body(Context { vocabulary: Vocabulary::PUBLISHED, labels: file.labels(), options, sequences: 1 })
+    body(Context {
+        vocabulary: Vocabulary::PUBLISHED,
+        labels: file.labels(),
+        options,
+        sequences: 1,
+        window: None,
+    })
 }
 
 /// Class tokens are certain, and noise scores next to nothing.
@@ -20,7 +26,7 @@ fn records(tokens: &[u32]) -> Vec<Record> {
     let record = |&token| {
         let (class_token, class_probability) =
             if (100..1000).contains(&token) { (token, 0.99) } else { (117, 0.01) };
-        Record { token, reported: token, probability: 0.5, class_token, class_probability }
+        Record { token, reported: token, probability: 0.5, class_token, class_probability, settled_in: 1 }
     };
     tokens.iter().map(record).collect()
 }

@@ -5,11 +5,11 @@ pub mod standin;
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
-use pix2seq_wgpu::engine::Executor;
 use pix2seq_wgpu::gpu::lower::Target;
 use pix2seq_wgpu::gpu::{self, Gpu};
 use pix2seq_wgpu::graph::Store;
 use pix2seq_wgpu::image::DynamicImage;
+use pix2seq_wgpu::runtime::Executor;
 use pix2seq_wgpu::{Device, Model, ModelFile, Precision, picture, wgpu};
 use pollster::block_on;
 use serde_json::Value;
@@ -54,21 +54,26 @@ pub fn offered(half: bool) -> (Arc<Gpu>, Target) {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum On {
     Cpu,
+    CpuF16,
     GpuF32,
     GpuF16,
 }
 
 impl On {
-    pub const ALL: [Self; 3] = [Self::Cpu, Self::GpuF32, Self::GpuF16];
+    pub const ALL: [Self; 4] = [Self::Cpu, Self::CpuF16, Self::GpuF32, Self::GpuF16];
+
+    pub fn is_half(self) -> bool {
+        matches!(self, Self::CpuF16 | Self::GpuF16)
+    }
 
     /// The fixtures' limit on relative error.
     pub fn limit(self) -> f64 {
-        if self == Self::GpuF16 { 3e-3 } else { 1e-4 }
+        if self.is_half() { 3e-3 } else { 1e-4 }
     }
 
     pub fn executor(self, store: Arc<dyn Store>) -> Executor {
         match self {
-            Self::Cpu => Executor::cpu(store),
+            Self::Cpu | Self::CpuF16 => Executor::cpu(store, self.is_half()),
             _ => {
                 let (gpu, target) = device().target(self == Self::GpuF16).unwrap();
                 Executor::Gpu(gpu::Executor::new(gpu, target, store))
@@ -79,6 +84,7 @@ impl On {
     pub fn model(self, file: ModelFile) -> Model {
         match self {
             Self::Cpu => Model::new(file, &Device::cpu(), Precision::F32),
+            Self::CpuF16 => Model::new(file, &Device::cpu(), Precision::F16),
             Self::GpuF32 => Model::new(file, device(), Precision::F32),
             Self::GpuF16 => Model::new(file, device(), Precision::F16),
         }
@@ -106,7 +112,7 @@ impl Expected {
 
 #[track_caller]
 pub fn assert_close(name: &str, got: &[f32], expected: &[f32], limit: f64) {
-    let error = pix2seq_wgpu::engine::check::relative_error(got, expected);
+    let error = pix2seq_wgpu::runtime::check::relative_error(got, expected);
     println!("{name}: {error:.1e}");
     assert!(error <= limit, "{name} is off by {error:.1e}, over {limit:.0e}");
 }

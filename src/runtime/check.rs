@@ -1,4 +1,4 @@
-//! Runs a case on the GPU and on the CPU reference, and compares the two.
+//! Runs a case on an executor and on the reference, and compares the two.
 
 use std::sync::Arc;
 
@@ -31,8 +31,15 @@ pub fn relative_error(got: &[f32], expected: &[f32]) -> f64 {
 impl Case {
     /// Compiles the case and writes its inputs.
     pub async fn load(&self, executor: &Executor) -> Result<Program> {
-        let mut program = executor.compile(&self.graph, None).await?;
+        let mut setup = match &self.setup {
+            Some(graph) => Some(executor.compile(graph, None).await?),
+            None => None,
+        };
+        let mut program = executor.compile(&self.graph, setup.as_ref()).await?;
         self.inputs.iter().for_each(|(name, values)| program.write(name, 0, values));
+        if let Some(setup) = &mut setup {
+            setup.run(1).await?;
+        }
         Ok(program)
     }
 
@@ -51,15 +58,19 @@ impl Case {
 
     /// The worst error among the outputs, or an `Err` if that is over the limit.
     pub async fn check(&self, gpu: &Arc<Gpu>, target: &Target) -> Result<f64> {
-        let expected = self.run(&reference()).await?;
-        let got = self.run(&guarded(gpu, target)).await?;
+        self.compare(&guarded(gpu, target), &self.run(&reference()).await?).await
+    }
+
+    /// The same for any executor, against outputs that the reference has already given.
+    pub async fn compare(&self, executor: &Executor, expected: &[Vec<f32>]) -> Result<f64> {
+        let got = self.run(executor).await?;
         let error = |(name, (got, expected)): (&String, (&Vec<f32>, &Vec<f32>))| match name.as_str() {
             RECORDS => records_error(cast_slice(got), cast_slice(expected)),
             _ => relative_error(got, expected),
         };
-        let worst = self.outputs.iter().zip(got.iter().zip(&expected)).map(error).fold(0.0, f64::max);
-        let limit = if target.half { F16_LIMIT } else { F32_LIMIT };
-        ensure!(worst <= limit, Device, "{} differs from the CPU by {worst:.1e}", self.name);
+        let worst = self.outputs.iter().zip(got.iter().zip(expected)).map(error).fold(0.0, f64::max);
+        let limit = if executor.is_half() { F16_LIMIT } else { F32_LIMIT };
+        ensure!(worst <= limit, Device, "{} differs from the reference by {worst:.1e}", self.name);
         Ok(worst)
     }
 
@@ -70,7 +81,7 @@ impl Case {
 }
 
 pub fn reference() -> Executor {
-    Executor::cpu(Arc::new(Generated))
+    Executor::Reference(Arc::new(Generated))
 }
 
 /// An executor with generated weights, poisoned outputs and guard regions.
@@ -81,7 +92,7 @@ pub fn guarded(gpu: &Arc<Gpu>, target: &Target) -> Executor {
 }
 
 fn records_error(got: &[Record], expected: &[Record]) -> f64 {
-    let tokens = |record: &Record| (record.token, record.reported, record.class_token);
+    let tokens = |record: &Record| (record.token, record.reported, record.class_token, record.settled_in);
     let scores = |records: &[Record]| {
         records.iter().flat_map(|r| [r.probability, r.class_probability]).collect::<Vec<_>>()
     };
@@ -91,11 +102,16 @@ fn records_error(got: &[Record], expected: &[Record]) -> f64 {
     }
 }
 
-/// Checks `variant` on the first family that can use it.
+/// Checks `variant` on the first family that can use it, or a plan on the last, which has a window.
 pub async fn check_variant(gpu: &Arc<Gpu>, target: &Target, variant: Variant) -> Result<f64> {
     let families = Case::families();
-    let uses = |case: &&Case| case.variants(target).is_ok_and(|variants| variants.contains(&variant));
-    let case = families.iter().map(|(_, case)| case).find(uses).expect("the families cover every variant");
+    let uses = |case: &&Case| {
+        let is_alike = |other: &Variant| *other == variant || (other.is_step() && variant.is_step());
+        case.variants(target).is_ok_and(|variants| variants.iter().any(is_alike))
+    };
+    let mut cases = families.iter().map(|(_, case)| case).filter(uses);
+    let case = if variant.is_step() { cases.next_back() } else { cases.next() };
+    let case = case.expect("the families cover every variant");
     case.check(gpu, &Target { forced: vec![variant], ..target.clone() }).await
 }
 
@@ -103,8 +119,9 @@ pub async fn check_variant(gpu: &Arc<Gpu>, target: &Target, variant: Variant) ->
 pub async fn trusted(gpu: &Arc<Gpu>) -> Capabilities {
     let mut target = Target::new(gpu.offered, true);
     if target.capabilities.subgroups {
-        let reductions =
-            Case::families().into_iter().filter(|(name, _)| ["layer norm", "sampling"].contains(name));
+        let reductions = Case::families()
+            .into_iter()
+            .filter(|(name, _)| ["layer norm", "decoder window", "sampling"].contains(name));
         for (_, case) in reductions {
             target.capabilities.subgroups &= case.check(gpu, &target).await.is_ok();
         }

@@ -1,15 +1,18 @@
 //! Drives either executor: plans for each input size, the decoding loop, and the checks between the two.
 
+pub mod calibrate;
 pub mod cases;
 pub mod check;
+mod decode;
 mod executor;
 mod session;
 
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard};
 
+pub use decode::{Decoder, Ending, Prompt, Request};
 pub use executor::{Executor, Program};
-pub use session::{Ending, Prompt, Request, Session, Shape};
+pub use session::{Choices, Session, Shape};
 
 use crate::Result;
 use crate::graph::config::Architecture;
@@ -34,17 +37,19 @@ impl Engine {
         self.idle.lock().expect("nothing panics under this lock")
     }
 
-    pub async fn session(&self, shape: Shape) -> Result<Lease<'_>> {
-        let session = match self.take_idle(shape) {
+    pub async fn session(&self, shape: Shape, choices: Choices) -> Result<Lease<'_>> {
+        let session = match self.take_idle(shape, choices) {
             Some(session) => session,
-            None => Session::new(&self.executor, &self.architecture, shape).await?,
+            None => Session::new(&self.executor, &self.architecture, shape, choices).await?,
         };
         Ok(Lease { engine: self, session: Some(session) })
     }
 
-    fn take_idle(&self, shape: Shape) -> Option<Session> {
+    fn take_idle(&self, shape: Shape, choices: Choices) -> Option<Session> {
         let mut idle = self.idle();
-        if let Some(index) = idle.iter().rposition(|session| session.shape == shape) {
+        if let Some(index) =
+            idle.iter().rposition(|session| (session.shape, session.choices) == (shape, choices))
+        {
             return Some(idle.remove(index));
         }
         let surplus = idle.len().saturating_sub(SPARE_SESSIONS);

@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 
 use crate::checkpoint::noise;
-use crate::graph::Kind::{self, Compact, Full, Raw};
+use crate::graph::Kind::{self, Cache, Compact, Full, Raw};
 use crate::graph::config::{Backbone, Pix2Seq, Positions, Projection, Stack};
 use crate::graph::decoder::{self, Decoding, LOGITS};
 use crate::graph::sequence::{CURSORS, Cursor, NO_TOKEN, RECORDS, Record, SAMPLER, Sampler, State};
@@ -13,6 +13,8 @@ use crate::graph::{Activation, Graph, Linear, Norm, Op, Role, Tensor, Weight, Wi
 pub struct Case {
     pub name: String,
     pub graph: Graph,
+    /// Runs first, and fills the graph's caches, whose layout only their executor knows.
+    pub setup: Option<Graph>,
     pub inputs: Vec<(String, Vec<f32>)>,
     pub outputs: Vec<String>,
     /// Runs after the first.
@@ -123,14 +125,8 @@ impl Case {
         case.output(out)
     }
 
-    /// Decoder steps from `position` to the end, over given tokens. With a `lead`, a prompt's pass instead.
-    pub fn decoder(
-        stack: Stack,
-        keys: usize,
-        decoding: Decoding,
-        position: usize,
-        lead: Option<usize>,
-    ) -> Self {
+    /// Passes over given tokens, from `position` on, for as long as whole windows remain.
+    pub fn decoder(stack: Stack, keys: usize, decoding: Decoding, position: usize) -> Self {
         const VOCABULARY: usize = 301;
         let model = Pix2Seq {
             image_size: [1, keys],
@@ -146,30 +142,33 @@ impl Case {
             vocabulary: VOCABULARY,
             max_length: decoding.length,
         };
-        let mut case =
-            Self::new(format!("decoder {stack:?}, {keys} keys, {decoding:?} from {position}, lead {lead:?}"));
-        match lead {
-            Some(tokens) => case.graph = decoder::prompt(&model, decoding, tokens),
-            None => {
-                (case.graph, case.repeats) =
-                    (decoder::step(&model, decoding), decoding.length - position - 2);
-                case.outputs.push(LOGITS.to_owned());
-            }
-        }
-        for (tensor, role) in &case.graph.tensors {
-            let (Compact, Role::Named(name)) = (tensor.kind, role) else { continue };
-            let mut values = seeded(*tensor);
+        let mut case = Self::new(format!("decoder {stack:?}, {keys} keys, {decoding:?} from {position}"));
+        case.graph = decoder::pass(&model, decoding);
+        case.repeats = (decoding.length - 1 - position) / decoding.window - 1;
+        case.outputs = vec![LOGITS.to_owned(), RECORDS.to_owned()];
+
+        let mut setup = Graph::default();
+        for &(cache, ref role) in &case.graph.tensors {
+            let (Cache, Role::Named(name)) = (cache.kind, role) else { continue };
+            let shape = [cache.batch, 1, cache.positions(), 2 * stack.width];
+            let pairs = setup.named(&format!("pairs for {name}"), shape, Compact);
+            let mut values = seeded(pairs);
             if name.starts_with("cache") {
                 // What lies past the cursor must never be read.
-                let sequences = values.chunks_mut(decoding.length * stack.width);
-                sequences.for_each(|cache| cache[position * stack.width..].fill(f32::NAN));
-                case.outputs.push(name.clone());
+                let sequences = values.chunks_mut(decoding.length * pairs.channels);
+                sequences.for_each(|cache| cache[position * pairs.channels..].fill(f32::NAN));
             }
-            case.inputs.push((name.clone(), values));
+            case.inputs.push((format!("pairs for {name}"), values));
+            let cache =
+                setup.named(name, [cache.batch, cache.heads(), cache.positions(), cache.channels], Cache);
+            setup.remember(pairs.whole(), cache, None);
         }
-        let token = |index: usize| Record { token: (index * 37 % VOCABULARY) as u32, ..Record::default() };
+        case.setup = Some(setup);
+
+        let token = |index: usize| Record::given((index * 37 % VOCABULARY) as u32);
         let records: Vec<_> = (0..decoding.sequences() * decoding.length).map(token).collect();
-        let cursor = Cursor { position: position as u32, prompt_length: decoding.length as u32, sample: 0 };
+        let cursor =
+            Cursor { position: position as u32, ..Cursor::new(decoding.length, decoding.length - 1) };
         case.with(RECORDS, &records)
             .with(CURSORS, &vec![cursor; decoding.sequences()])
             .with(SAMPLER, &[GREEDY])
@@ -186,7 +185,7 @@ impl Case {
         g.ops.push(Op::Sample(state.sample(tensor)));
         case.outputs.push(RECORDS.to_owned());
         let cursors: Vec<_> =
-            (0..sequences as u32).map(|sample| Cursor { position: 0, prompt_length: 1, sample }).collect();
+            (0..sequences as u32).map(|sample| Cursor { sample, ..Cursor::new(1, 1) }).collect();
         let records = vec![Record::default(); 2 * sequences];
         case.with(LOGITS, logits).with(RECORDS, &records).with(CURSORS, &cursors).with(SAMPLER, &[sampler])
     }
@@ -201,7 +200,7 @@ impl Case {
         };
         let stem = Product { window: Some(Window::new(7, 2, 3)), kinds: [Raw, Compact], ..Product::PLAIN };
         let stack = Stack { layers: 1, width: 64, hidden: 256, heads: 2 };
-        let decoding = Decoding { images: 1, per_image: 2, length: 9 };
+        let decoding = Decoding { images: 1, per_image: 2, length: 9, window: 1 };
         let nucleus = Sampler { temperature: 0.9, top_p: 0.4, class_start: 100, class_end: 200, ..GREEDY };
         vec![
             (
@@ -218,8 +217,8 @@ impl Case {
             ("layer norm", Self::layer_norm(5, 776, Compact)),
             ("position codes", Self::add_rows([2, 7, 24], 1)),
             ("attention", Self::attention([1, 67, 75], 2, 32)),
-            ("prompt", Self::decoder(Stack { layers: 2, ..stack }, 37, decoding, 0, Some(5))),
-            ("decoder step", Self::decoder(stack, 37, decoding, 6, None)),
+            ("decoder step", Self::decoder(stack, 37, decoding, 6)),
+            ("decoder window", Self::decoder(stack, 37, Decoding { window: 3, ..decoding }, 2)),
             (
                 "sampling",
                 Self::sample(&noise(1, 4 * 1500).map(|x| 8.0 * x).collect::<Vec<_>>(), 1500, nucleus),

@@ -1,0 +1,24 @@
+// A decoder's keys and values: `cache` is [items, heads, positions, 2 × head width], a key and then its value.
+// A workgroup that serves one head therefore reads one unbroken run.
+const HEAD = {{ head_width // 8 }}u;
+const HEADS = {{ heads }}u;
+
+fn key_index(item: u32, head: u32, position: u32) -> u32 {
+    return ((item * HEADS + head) * params.positions + position) * 2u * HEAD;
+}
+
+#if remembers
+// Stores an octet of a row whose keys and values lie side by side. Rows past a sequence's end are dropped.
+fn remember(row: u32, octet: u32, value: Octet) {
+    let item = row / params.window;
+    var position = row % params.window;
+    var end = params.positions;
+#if causal
+    position += cursors[item].position;
+    end = cursors[item].last;
+#endif
+    if position < end {
+        store_cache(key_index(item, octet / HEAD % HEADS, position) + octet / (HEADS * HEAD) * HEAD + octet % HEAD, value);
+    }
+}
+#endif

@@ -1,0 +1,86 @@
+//! Launches that write the decoder's caches, and attend over them.
+
+use serde_json::json;
+
+use super::projection::RowTile;
+use super::{Lowering, ROW_THREADS, placement, slot_as};
+use crate::gpu::launch::{Element, Launch};
+use crate::graph::{Attend, Remember, Tensor};
+
+impl Lowering<'_> {
+    pub fn remember(&self, op: &Remember) -> Launch {
+        let (pairs, rows) = (op.pairs.tensor, op.pairs.tensor.rows());
+        let launch = Launch::new("remember", ROW_THREADS, (rows * op.pairs.width / 8).div_ceil(ROW_THREADS))
+            .params(&[("rows", rows)])
+            .params(&placement(["stride", "start"], op.pairs))
+            .reads("pairs", self.tensor(pairs))
+            .work(format!("{rows}x{}", op.pairs.width), 0, 2 * self.bytes(&[pairs]));
+        self.remembering(launch, op)
+    }
+
+    /// Lets a launch write keys and values, through `shaders/common/cache.wgsl`.
+    pub fn remembering(&self, launch: Launch, op: &Remember) -> Launch {
+        self.with_cache(launch, op.cache, op.cursors, op.pairs.tensor.tokens(), true)
+            .define(json!({ "causal": op.cursors.is_some() }))
+    }
+
+    fn with_cache(
+        &self,
+        launch: Launch,
+        cache: Tensor,
+        cursors: Option<Tensor>,
+        window: usize,
+        remembers: bool,
+    ) -> Launch {
+        let mut launch = launch
+            .define(
+                json!({ "heads": cache.heads(), "head_width": cache.head_width(), "remembers": remembers }),
+            )
+            .params(&[("positions", cache.positions()), ("window", window)]);
+        if let Some(cursors) = cursors {
+            launch = launch.reads("cursors", slot_as(cursors, Element::Cursor));
+        }
+        if remembers {
+            launch.writes("cache", self.tensor(cache))
+        } else {
+            launch.reads("cache", self.tensor(cache))
+        }
+    }
+
+    /// The largest tile for attention, up to `rows`, whose rows of `octets` fit.
+    pub fn attend_tile(&self, op: &Attend, rows: usize, octets: usize) -> RowTile {
+        // Merging gives a thread to each channel of each row.
+        let mergeable = 1 << (ROW_THREADS / op.cache.head_width()).ilog2();
+        self.row_tile(rows.min(op.queries()).min(mergeable), octets)
+    }
+
+    /// The `attend` kernel, still without its queries and its output.
+    pub fn attend(&self, op: &Attend, tile: RowTile, splits: usize, remembers: bool) -> Launch {
+        let (cache, rows) = (op.cache, op.out.rows());
+        let groups = cache.batch * cache.heads() * splits * op.queries().div_ceil(tile.rows);
+        // On average a sequence's own cache is half full.
+        let (keys, share) =
+            if op.causal { ("cache".to_owned(), 2) } else { (cache.positions().to_string(), 1) };
+        let launch = self
+            .row_launch("attend", tile, groups, rows)
+            .define(json!({ "splits": splits, "causal": op.causal, "key_burst": self.loads_in_a_burst() }))
+            .params(&[("queries", op.queries())])
+            .work(
+                format!("{rows}x{keys} keys"),
+                4 * op.out.values() * cache.positions() / share,
+                self.bytes(&[cache]) / share,
+            )
+            .loops(cache.positions() / 16 + 500);
+        self.with_cache(launch, cache, Some(op.cursors), op.out.tokens(), remembers)
+    }
+
+    pub fn with_query(&self, launch: Launch, op: &Attend) -> Launch {
+        launch.params(&placement(["stride", "start"], op.query)).reads("query", self.tensor(op.query.tensor))
+    }
+
+    /// The op and no more.
+    pub fn attend_alone(&self, op: &Attend, rows: usize) -> Launch {
+        let launch = self.attend(op, self.attend_tile(op, rows, 1), 1, false);
+        self.with_query(launch, op).writes("out", self.tensor(op.out))
+    }
+}

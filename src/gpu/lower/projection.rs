@@ -1,0 +1,181 @@
+//! How a workgroup shares out a few rows times a weight, within its memory. `shaders/common/projection.wgsl` reads this.
+
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Lowering, ROW_THREADS};
+use crate::gpu::launch::Launch;
+use crate::gpu::layout::octets;
+use crate::gpu::steps::MOST_ROWS;
+use crate::graph::Weight;
+
+/// With more workgroup memory than this, too few workgroups share a core to hide each other's waits.
+const MOST_BYTES: usize = 32 << 10;
+/// Every row kernel has room for an octet from each thread.
+const LEAST_PARTIALS: usize = 8 * ROW_THREADS;
+/// Values of f32 in attention's other workgroup arrays, at most.
+const OTHER_VALUES: usize = 560;
+/// Registers for one burst of loads: eight f16 octets or four f32 ones.
+const BURST_BYTES: usize = 128;
+
+#[derive(Clone, Copy, Serialize)]
+pub struct Projection {
+    name: &'static str,
+    /// The workgroup's share of the weight, and the whole. Depths count octets.
+    depth: usize,
+    columns: usize,
+    all_depth: usize,
+    all_columns: usize,
+    /// The share's columns come in runs of this many, whose starts are `gap` apart.
+    run: usize,
+    gap: usize,
+    /// Columns to a thread.
+    each: usize,
+    lanes: usize,
+    slices: usize,
+    /// Octets of depth to a thread, and how many of them it loads at once.
+    steps: usize,
+    burst: usize,
+}
+
+impl Projection {
+    pub fn in_runs(self, run: usize, gap: usize) -> Self {
+        Self { run, gap, ..self }
+    }
+}
+
+/// The rows that a workgroup serves.
+#[derive(Clone, Copy)]
+pub struct RowTile {
+    pub rows: usize,
+    /// The longest row that it keeps in workgroup memory.
+    pub octets: usize,
+}
+
+impl Lowering<'_> {
+    /// Values of f32 that are left for partial sums, beside a tile's rows.
+    fn room_beside(&self, tile: RowTile) -> usize {
+        let all = self.target.capabilities.workgroup_bytes.min(MOST_BYTES) / 4;
+        all.saturating_sub(OTHER_VALUES + 8 * tile.rows * tile.octets)
+    }
+
+    /// The largest tile that fits, up to the one that would hold `wanted` rows.
+    pub fn row_tile(&self, wanted: usize, octets: usize) -> RowTile {
+        let mut tile = RowTile { rows: wanted.next_power_of_two().min(MOST_ROWS), octets };
+        while tile.rows > 1 && self.room_beside(tile) < LEAST_PARTIALS {
+            tile.rows /= 2;
+        }
+        tile
+    }
+
+    pub fn loads_in_a_burst(&self) -> usize {
+        BURST_BYTES / if self.target.half { 16 } else { 32 }
+    }
+
+    pub fn row_launch(&self, shader: &'static str, tile: RowTile, groups: usize, rows: usize) -> Launch {
+        Launch::new(shader, ROW_THREADS, groups)
+            .subgroups(self.target.capabilities)
+            .define(json!({ "rows": tile.rows, "input_octets": tile.octets, "partials": LEAST_PARTIALS }))
+            .params(&[("rows", rows)])
+    }
+
+    /// A projection whose depth is shared among the threads, and whose sums meet in workgroup memory.
+    pub fn shared(
+        &self,
+        name: &'static str,
+        weight: &Weight,
+        tile: RowTile,
+        share: [usize; 2],
+    ) -> Projection {
+        let [depth, columns] = share;
+        let split = |each: usize| {
+            let lanes = columns / each;
+            self.projection(name, weight, share, [each, lanes, (ROW_THREADS / lanes).min(depth)])
+        };
+        let options =
+            [1, 2, 3].into_iter().filter(|each| columns % each == 0 && columns / each <= ROW_THREADS);
+        let mut options = options.map(split);
+        let simplest = options.next().expect("a share has at most 384 columns");
+        // More columns to a thread mean fewer reads of each input, which is what limits a tile of many rows.
+        let helps = |p: &Projection| {
+            tile.rows >= 4 && p.lanes >= 16 && p.slices * tile.rows * columns <= self.room_beside(tile)
+        };
+        options.rfind(helps).unwrap_or(simplest)
+    }
+
+    /// A projection of `depth` octets to all of the weight's columns, each of which one thread takes whole.
+    pub fn closing(&self, weight: &Weight, depth: usize) -> Projection {
+        let columns = weight.columns;
+        self.projection(
+            "outer",
+            weight,
+            [depth, columns],
+            [columns.div_ceil(ROW_THREADS), columns.min(ROW_THREADS), 1],
+        )
+    }
+
+    fn projection(
+        &self,
+        name: &'static str,
+        weight: &Weight,
+        share: [usize; 2],
+        threads: [usize; 3],
+    ) -> Projection {
+        let ([depth, columns], [each, lanes, slices]) = (share, threads);
+        let steps = depth.div_ceil(slices);
+        let bursts = steps.div_ceil((self.loads_in_a_burst() / each).max(1));
+        let (all_depth, all_columns, burst) =
+            (octets(weight.rows), 8 * octets(weight.columns), steps.div_ceil(bursts));
+        let (run, gap) = (columns, columns);
+        Projection {
+            name,
+            depth,
+            columns,
+            all_depth,
+            all_columns,
+            run,
+            gap,
+            each,
+            lanes,
+            slices,
+            steps,
+            burst,
+        }
+    }
+
+    /// Adds a projection of `rows` rows to a row kernel's launch.
+    pub fn with_projection(&self, mut launch: Launch, p: Projection, weight: &Weight, rows: usize) -> Launch {
+        let known = |name: &str| launch.kernel.defines[name].as_u64().expect("a row launch") as usize;
+        let shared = if p.name == "outer" { 0 } else { p.slices * known("rows") * p.columns };
+        let partials = shared.max(known("partials"));
+        launch = launch.define(json!({ p.name: p, "partials": partials }));
+        launch.label += &format!(
+            "{}{rows}x{}x{}",
+            if launch.label.is_empty() { "" } else { ", " },
+            weight.rows,
+            weight.columns
+        );
+        launch
+            .reads(p.name, self.matrix(weight, 1))
+            .more_work(2 * rows * weight.rows * weight.columns, self.weight_bytes(weight))
+    }
+
+    /// The `project` kernel for `rows` rows, with the depth in `parts`. One input row costs it `row_bytes` to read.
+    pub fn project(&self, weight: &Weight, rows: usize, parts: usize, row_bytes: usize) -> Launch {
+        let depth = octets(weight.rows).div_ceil(parts);
+        let groups = |(tile, columns): (RowTile, usize)| {
+            rows.div_ceil(tile.rows) * weight.columns.div_ceil(columns) * parts
+        };
+        // In the time that a core takes to read a byte, it does about two multiply-adds; starting takes 16 KB's worth.
+        let time = |&(tile, columns): &(RowTile, usize)| {
+            let weights = 8 * depth * columns;
+            let one = (16 << 10) + tile.rows * row_bytes + 2 * weights + tile.rows * weights / 2;
+            one * groups((tile, columns)).div_ceil(self.target.capabilities.cores())
+        };
+        let tiles = [8, 4, 2, 1].map(|most: usize| self.row_tile(most.min(rows), depth));
+        let shapes = tiles.into_iter().flat_map(|tile| [128, 64, 32, 16].map(|columns| (tile, columns)));
+        let (tile, columns) = shapes.min_by_key(time).expect("there are sixteen");
+        let launch = self.row_launch("project", tile, groups((tile, columns)), rows);
+        self.with_projection(launch, self.shared("weight", weight, tile, [depth, columns]), weight, rows)
+    }
+}

@@ -1,0 +1,128 @@
+//! The programs for one input size and batch size.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Decoder, Executor, Program, Request};
+use crate::Result;
+use crate::gpu::variants::Variant;
+use crate::graph::config::{Architecture, Pix2Seq};
+use crate::graph::decoder::{self, Decoding};
+use crate::graph::detr;
+use crate::graph::encoder::{PIXELS, encoder};
+use crate::graph::sequence::{MAX_WINDOW, Record};
+
+/// One decoder for each task.
+const DECODERS: usize = 3;
+/// No default window makes a pass longer than this, unless there are more sequences.
+const MOST_DEFAULT_ROWS: usize = 128;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    pub batch: usize,
+    /// Height and width.
+    pub size: [usize; 2],
+}
+
+/// What timing on one GPU chose for one model and batch size, in place of the defaults.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Choices {
+    /// Whether plain arithmetic beat the tensor cores.
+    pub plain: bool,
+    /// For passes with one sequence to each picture.
+    pub window: Option<usize>,
+    /// For those passes, at that window.
+    pub step: Option<Variant>,
+}
+
+pub struct Session {
+    pub shape: Shape,
+    pub choices: Choices,
+    pub encoder: Program,
+    /// Names the pictures that were last loaded, where the caller has names for them.
+    pub loaded: Vec<u64>,
+    executor: Executor,
+    model: Option<Pix2Seq>,
+    /// Least recently used first, each with the plan that it was told to take.
+    decoders: Vec<(Option<Variant>, Decoder)>,
+}
+
+impl Session {
+    pub async fn new(
+        executor: &Executor,
+        architecture: &Architecture,
+        shape: Shape,
+        choices: Choices,
+    ) -> Result<Self> {
+        let (graph, model) = match architecture {
+            Architecture::Pix2seq(model) => (encoder(model, shape.batch), Some(model.clone())),
+            Architecture::Detr(model) => (detr::detr(model, shape.size), None),
+        };
+        let executor =
+            executor.retargeted(|target| _ = target.capabilities.cooperative.take_if(|_| choices.plain));
+        let encoder = executor.compile(&graph, None).await?;
+        Ok(Self { shape, choices, encoder, loaded: vec![], executor, model, decoders: vec![] })
+    }
+
+    /// Fills the batch's first places. The others keep what they held, which affects no result.
+    pub fn load<'a>(&mut self, images: impl IntoIterator<Item = &'a [f32]>) {
+        self.loaded.clear();
+        for (index, pixels) in images.into_iter().enumerate() {
+            assert!(index < self.shape.batch && pixels.len() == self.shape.size[0] * self.shape.size[1] * 3);
+            self.encoder.write(PIXELS, index * pixels.len(), pixels);
+        }
+    }
+
+    pub async fn encode(&mut self) -> Result<()> {
+        self.encoder.run(1).await
+    }
+
+    /// Each sequence's new records.
+    pub async fn generate(&mut self, request: Request<'_>) -> Result<Vec<Vec<Record>>> {
+        self.decoder(request).await?.generate(request).await
+    }
+
+    /// The pass that serves a request, compiled if it is new.
+    pub async fn decoder(&mut self, request: Request<'_>) -> Result<&mut Decoder> {
+        let model = self.model.as_ref().expect("only Pix2Seq generates");
+        request.check(model)?;
+        assert!(request.prompts.len().is_multiple_of(self.shape.batch));
+        let (images, length) = (self.shape.batch, request.longest_prompt() + request.new_tokens);
+        let window = request.window.unwrap_or_else(|| self.default_window(request)).min(length - 1);
+        let decoding = Decoding { images, per_image: request.prompts.len() / images, length, window };
+        let step =
+            self.choices.step.filter(|_| decoding.per_image == 1 && self.choices.window == Some(window));
+
+        let known = self.decoders.iter().position(|known| (known.0, known.1.decoding) == (step, decoding));
+        let entry = match known {
+            Some(index) => self.decoders.remove(index),
+            None => {
+                // One of the same length served the same task, for another number of objects.
+                self.decoders.retain(|known| known.1.decoding.length != length);
+                self.decoders.drain(..self.decoders.len().saturating_sub(DECODERS - 1));
+                let executor = self.executor.retargeted(|target| target.forced.extend(step));
+                let pass = executor.compile(&decoder::pass(model, decoding), Some(&self.encoder)).await?;
+                (step, Decoder { decoding, pass })
+            }
+        };
+        Ok(&mut self.decoders.push_mut(entry).1)
+    }
+
+    /// A window's extra rows are nearly free while a pass waits on dispatches or on memory, and not once arithmetic
+    /// is the limit. So the more sequences there are and the smaller the device, the shorter the window.
+    fn default_window(&self, request: Request<'_>) -> usize {
+        let sequences = request.prompts.len();
+        let is_large = self.executor.gpu().is_some_and(|executor| executor.target.capabilities.large);
+        let usual = match (is_large, sequences) {
+            (true, ..=4) => 8,
+            (true, ..=32) | (false, 1) => 4,
+            (true, ..=64) | (false, ..=4) => 2,
+            _ => 1,
+        };
+        let window = self.choices.window.filter(|_| sequences == self.shape.batch).unwrap_or(usual);
+        // A prompt's rows are never wasted, so a request that is mostly prompt takes as many as it can.
+        match request.longest_prompt() > request.new_tokens.max(window) {
+            true => window.max((MOST_DEFAULT_ROWS / sequences).min(MAX_WINDOW)),
+            false => window,
+        }
+    }
+}
