@@ -89,7 +89,8 @@ class Model:
         return self.dense(name, x).unflatten(-1, (parts, heads, -1)).permute(2, 0, 3, 1, 4).unbind()
 
     def attend(self, name: str, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
-        mixed = F.scaled_dot_product_attention(q, k, v, mask)
+        # A plain number, or the ONNX export works out the scale from the tensor's shape at run time.
+        mixed = F.scaled_dot_product_attention(q, k, v, mask, scale=int(q.shape[-1]) ** -0.5)
         return self.dense(f"{name}/_output_dense", mixed.transpose(1, 2).flatten(2))
 
     def resnet(self, x: Tensor) -> Tensor:
@@ -315,6 +316,7 @@ def main() -> None:
         return (time.perf_counter() - start) * 1e3
 
     figures = {"model": args.fixture.name, "engine": args.engine, "batch": args.batch}
+    figures["precision"] = "f32" if args.engine in ("torch", "onnxruntime") else "f16"
     if args.engine == "onnxruntime-webgpu":
         encoder = WebGpuEncoder(model, Model(args.fixture, "cpu", torch.float16), image)
         assert encoder.error < 2e-2, f"the memory differs from PyTorch's by {encoder.error}"
