@@ -50,6 +50,8 @@ pub struct Device(pub(crate) Option<Arc<Opened>>);
 pub(crate) struct Opened {
     pub gpu: Arc<Gpu>,
     pub memory: Memory,
+    /// Held during a first use's timing, which another one beside it would spoil.
+    pub timing: futures_util::lock::Mutex<()>,
     fast_paths: FastPaths,
 }
 
@@ -141,7 +143,7 @@ impl Device {
         if fast_paths == FastPaths::Auto && has_fast_paths && memory.verdict().is_none() {
             memory.set_verdict(check::trusted(&gpu).await, gpu.offered);
         }
-        Ok(Self(Some(Arc::new(Opened { gpu, memory, fast_paths }))))
+        Ok(Self(Some(Arc::new(Opened { gpu, memory, timing: Default::default(), fast_paths }))))
     }
 
     /// Whether this is a GPU, even a software one.

@@ -4,11 +4,14 @@
 // columns, so neighbours read neighbouring weights and the same inputs. Weights arrive in bursts, and the next burst
 // is on its way while one is multiplied. `src/gpu/lower/projection.rs` works out the sizes in `p`.
 
+// Spelled out at each use: given two aliases of one array type, naga writes HLSL that defines it twice.
+#macro burst_type(p)
+array<Stored_{{ p.name }}, {{ p.burst * p.each }}>
+{%- endmacro %}
+
 // Defines `fetch_NAME` and `multiply_NAME`.
 #macro projection(p)
 #set name = p.name
-alias Burst_{{ name }} = array<Stored_{{ name }}, {{ p.burst * p.each }}>;
-alias Sums_{{ name }} = array<f32, {{ rows * p.each }}>;
 
 // The weight's column for the workgroup's `column`. Those past the edge repeat the last.
 fn column_of_{{ name }}(origin: Origin, column: u32) -> u32 {
@@ -20,12 +23,12 @@ fn slice_of_{{ name }}() -> u32 {
 }
 
 // Weights do not depend on the input, so the first burst can be asked for before the input is ready.
-fn fetch_{{ name }}(origin: Origin, step: u32) -> Burst_{{ name }} {
+fn fetch_{{ name }}(origin: Origin, step: u32) -> {{ burst_type(p) }} {
     let octet = origin.octet + slice_of_{{ name }}() + step * {{ p.slices }}u;
     #for i in range(p.each)
     let column{{ i }} = column_of_{{ name }}(origin, thread % {{ p.lanes }}u + {{ i * p.lanes }}u);
     #endfor
-    return Burst_{{ name }}(
+    return {{ burst_type(p) }}(
     #for step in range(p.burst)
         #for i in range(p.each)
         {{ name }}[min(octet + {{ step * p.slices }}u, {{ p.all_depth - 1 }}u) * {{ p.all_columns }}u + column{{ i }}],
@@ -34,8 +37,8 @@ fn fetch_{{ name }}(origin: Origin, step: u32) -> Burst_{{ name }} {
     );
 }
 
-fn multiply_{{ name }}(origin: Origin, first: Burst_{{ name }}) -> Sums_{{ name }} {
-    var sums = Sums_{{ name }}();
+fn multiply_{{ name }}(origin: Origin, first: {{ burst_type(p) }}) -> array<f32, {{ rows * p.each }}> {
+    var sums = array<f32, {{ rows * p.each }}>();
     var next = first;
     for (var step = 0u; step < {{ p.steps }}u; step += {{ p.burst }}u) {
         let burst = next;
@@ -69,7 +72,7 @@ fn multiply_{{ name }}(origin: Origin, first: Burst_{{ name }}) -> Sums_{{ name 
 #set name = p.name
 {{ projection(p) }}
 
-fn project_{{ name }}(origin: Origin, first: Burst_{{ name }}) {
+fn project_{{ name }}(origin: Origin, first: {{ burst_type(p) }}) {
     let sums = multiply_{{ name }}(origin, first);
     if thread < {{ p.slices * p.lanes }}u {
         let own = slice_of_{{ name }}() * {{ rows * p.columns }}u + thread % {{ p.lanes }}u;
@@ -96,7 +99,7 @@ fn result_of_{{ name }}(place: u32, octet: u32) -> Octet {
 #macro closing_projection(p)
 {{ projection(p) }}
 
-fn close_block(tile: Tile, part: u32, origin: Origin, first: Burst_{{ p.name }}) {
+fn close_block(tile: Tile, part: u32, origin: Origin, first: {{ burst_type(p) }}) {
     let sums = multiply_{{ p.name }}(origin, first);
     let own = (part * params.rows + tile.first) * {{ p.columns }}u + thread;
     #for place in range(rows)

@@ -123,6 +123,7 @@ impl SimdOp for Weigh<'_> {
 #[inline(always)]
 fn weight<I: Isa>(isa: I, below_peak: I::F32, scale: f32) -> I::F32 {
     let ops = isa.f32();
-    // On every instruction set, a NaN as the second operand comes out of `max`.
-    Exp::apply(isa, ops.max(ops.splat(LOWEST_SCORE), ops.mul(below_peak, ops.splat(scale))))
+    let (score, lowest) = (ops.mul(below_peak, ops.splat(scale)), ops.splat(LOWEST_SCORE));
+    // Unlike a maximum, this keeps a NaN on every instruction set.
+    Exp::apply(isa, ops.select(lowest, score, ops.lt(score, lowest)))
 }

@@ -55,6 +55,7 @@ impl Memory {
     /// Changes the file as it is now, since other processes may have added to it, and then this process's copy.
     fn update(&self, change: impl FnOnce(&mut Tuning)) -> Result<()> {
         let mut tuning = self.tuning();
+        let _turn = files::lock(&format!("{}.lock", self.key))?;
         let mut stored = Tuning::read(&self.key).unwrap_or_default();
         change(&mut stored);
         files::write(
@@ -129,12 +130,24 @@ impl Memory {
 
 #[cfg(not(target_family = "wasm"))]
 mod files {
+    use std::fs::File;
     use std::io::Write;
 
     use crate::checkpoint::{cache, disk};
 
     pub fn read(name: &str) -> Option<Vec<u8>> {
         std::fs::read(cache::root().ok()?.join("devices").join(name)).ok()
+    }
+
+    /// Other processes wait until the result is dropped.
+    pub fn lock(name: &str) -> crate::Result<File> {
+        let folder = cache::root()?.join("devices");
+        let attempt = || {
+            std::fs::create_dir_all(&folder)?;
+            let file = File::create(folder.join(name))?;
+            file.lock().map(|()| file)
+        };
+        attempt().map_err(crate::Error::io(&folder))
     }
 
     pub fn write(name: &str, bytes: &[u8]) -> crate::Result<()> {
@@ -146,6 +159,10 @@ mod files {
 mod files {
     pub fn read(_: &str) -> Option<Vec<u8>> {
         None
+    }
+
+    pub fn lock(_: &str) -> crate::Result<impl Sized> {
+        Ok(())
     }
 
     pub fn write(_: &str, _: &[u8]) -> crate::Result<()> {

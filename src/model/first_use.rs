@@ -19,12 +19,13 @@ impl Model {
 
     /// Only choices that have been cached are ever used. Rounding depends on them, and a run must repeat exactly.
     pub(crate) async fn choices(&self, batch: usize) -> Result<Choices> {
-        let unknown =
-            self.device.0.as_ref().filter(|opened| opened.is_timed() && self.known_choices(batch).is_none());
+        let Some(opened) = self.device.0.as_ref().filter(|opened| opened.is_timed()) else {
+            return Ok(self.known_choices(batch).unwrap_or_default());
+        };
+        let _turn = opened.timing.lock().await;
+        let is_unknown = || self.known_choices(batch).is_none();
         // Writing also reads what other processes have found since this one started.
-        if let Some(opened) =
-            unknown.filter(|opened| opened.memory.is_writable() && self.known_choices(batch).is_none())
-        {
+        if is_unknown() && opened.memory.is_writable() && is_unknown() {
             (self.notice)(&format!(
                 "first use of this model at batch {batch} on this GPU: timing a few settings, for up to {FIRST_USE_SECONDS} s"
             ));

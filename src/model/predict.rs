@@ -160,10 +160,12 @@ impl Model {
         if let (Some(task), Some(picture)) =
             (recipes.keypoints.filter(|_| options.wants(Task::Keypoints)), &input.picture)
         {
+            // The window and the plan were chosen for another batch size.
+            let choices = Choices { plain: session.choices.plain, ..Choices::default() };
             let most = shape(input, self.most_pictures().min(8));
             prediction
                 .sequences
-                .extend(keypoints::run(engine, most, picture, &mut objects, task, context).await?);
+                .extend(keypoints::run((engine, choices), most, picture, &mut objects, task, context).await?);
         }
         if let (Some(task), Some(records), Some(tokenizer)) =
             (recipes.caption, generated.caption, &self.tokenizer)

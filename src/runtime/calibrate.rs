@@ -5,10 +5,12 @@ use std::sync::Arc;
 use web_time::Instant;
 
 use super::cases::{Case, Product};
+use super::check::relative_error;
 use super::{Choices, Engine, Executor, Program, Request, Session, Shape};
 use crate::checkpoint::Generated;
 use crate::gpu::variants::Variant;
-use crate::{Result, gpu};
+use crate::graph::decoder::LOGITS;
+use crate::{Error, Result, gpu};
 
 /// The most seconds that a model's first use spends on this.
 pub const FIRST_USE_SECONDS: f64 = 5.0;
@@ -47,6 +49,8 @@ pub struct Trial {
     /// The name of the pass's site, and its plan followed by those worth trying instead.
     pub site: String,
     pub steps: Vec<Variant>,
+    /// Of the first sequence's first pass.
+    logits: Vec<f32>,
 }
 
 impl Trial {
@@ -55,15 +59,18 @@ impl Trial {
         session.choices = choices;
         let decoder = session.decoder(request).await?;
         let (middle, window) = (request.new_tokens / 2, decoder.decoding.window);
-        let (mut pass_ms, mut runs) = (f64::INFINITY, 1);
+        decoder.start(request, 0);
+        let first_ms = each_run_ms(&mut decoder.pass, 1).await?;
+        let (all, mut pass_ms) = (decoder.pass.read(LOGITS).await?, f64::INFINITY);
+        let logits = all[..all.len() / request.prompts.len()].to_vec();
         for _ in 0..3 {
+            let runs = runs_for(pass_ms.min(first_ms), MOST_RUNS.min(middle / window));
             decoder.start(request, middle);
             pass_ms = pass_ms.min(each_run_ms(&mut decoder.pass, runs).await?);
-            runs = runs_for(pass_ms, MOST_RUNS.min(middle / window));
         }
         let plan = &decoder.pass.gpu().expect("only GPUs are timed").plan;
         let (site, steps) = plan.steps.clone().expect("a model's pass has blocks");
-        Ok(Self { choices: Choices { window: Some(window), ..choices }, pass_ms, site, steps })
+        Ok(Self { choices: Choices { window: Some(window), ..choices }, pass_ms, site, steps, logits })
     }
 
     pub fn window(&self) -> usize {
@@ -83,8 +90,11 @@ impl Trial {
         Some(*tried.push_mut(step))
     }
 
+    /// Faster, and with the same answer: a plan that a driver miscompiles may well be fast.
     pub fn beats(&self, best: &Self) -> bool {
-        self.token_ms() < MARGIN * best.token_ms()
+        let shared = self.logits.len().min(best.logits.len());
+        let agrees = relative_error(&self.logits[..shared], &best.logits[..shared]) < 0.02;
+        agrees && self.token_ms() < MARGIN * best.token_ms()
     }
 }
 
@@ -127,14 +137,16 @@ impl Contest<'_> {
             return Ok(false);
         }
         let start = Instant::now();
-        let trial = Trial::run(self.session, self.request, choices).await?;
+        let trial = Trial::run(self.session, self.request, choices).await;
         self.seconds_left -= start.elapsed().as_secs_f64();
         self.longest_trial = self.longest_trial.max(start.elapsed().as_secs_f64());
-        let wins = trial.beats(&self.best);
-        if wins {
-            self.best = trial;
+        match trial {
+            Ok(trial) if trial.beats(&self.best) => self.best = trial,
+            Err(error @ Error::DeviceLost(_)) => return Err(error),
+            // A rival that the driver refuses, or that does not fit in memory, has simply lost.
+            _ => return Ok(false),
         }
-        Ok(wins)
+        Ok(true)
     }
 
     /// Halves the window for as long as that helps, or else doubles it.

@@ -12,7 +12,7 @@ pub const PERSON: u32 = 1;
 
 /// Gives each person a pose. `most` is the largest batch of crops.
 pub async fn run(
-    engine: &Engine,
+    (engine, choices): (&Engine, Choices),
     most: Shape,
     picture: &RgbImage,
     objects: &mut [Object],
@@ -38,7 +38,7 @@ pub async fn run(
         };
         let prompts: Vec<_> = (0..batch).map(|index| prompt(index.min(people.len() - 1))).collect();
 
-        let mut session = engine.session(Shape { batch, ..most }, Choices::default()).await?;
+        let mut session = engine.session(Shape { batch, ..most }, choices).await?;
         session.load(crops.iter().map(|(pixels, _)| &pixels[..]));
         session.encode().await?;
         // A point that the model calls invisible still gets its best guess at a place.

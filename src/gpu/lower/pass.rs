@@ -35,7 +35,7 @@ impl Block<'_> {
         self.norm.x.rows()
     }
 
-    fn width(self) -> usize {
+    fn channels(self) -> usize {
         self.norm.x.channels
     }
 
@@ -123,17 +123,22 @@ impl Lowering<'_> {
         let splits = if op.causal { 1 } else { step.key_splits.min(op.cache.positions()) };
         // A row needs the keys of those before it, so a workgroup that makes keys must hold the whole window.
         let rows = if op.causal && step.fused { op.queries() } else { step.rows };
-        let wide_tile = self.attend_tile(op, rows, block.width() / 8);
+        let wide_tile = self.attend_tile(op, rows, block.channels() / 8);
         let opens = step.fused && (!op.causal || wide_tile.rows >= op.queries());
         let closes = step.fused && splits == 1;
         let next = self.next_stream(block, if closes { heads } else { block.outer_parts() });
 
         let launch = if opens {
             let weight = &block.inner.linear.weight;
-            let inner = self.shared("inner", weight, wide_tile, [block.width() / 8, weight.columns / heads]);
+            let inner =
+                self.shared("inner", weight, wide_tile, [block.channels() / 8, weight.columns / heads]);
             let launch = self.attend(op, wide_tile, splits, remember.is_some());
-            let launch =
-                self.with_projection(launch, inner.in_runs(head_width, block.width()), weight, block.rows());
+            let launch = self.with_projection(
+                launch,
+                inner.in_runs(head_width, block.channels()),
+                weight,
+                block.rows(),
+            );
             opening(launch, block, next)
         } else {
             self.inner_product(block, remember, next);
@@ -167,11 +172,11 @@ impl Lowering<'_> {
         };
         let (next, weight, slice) =
             (self.next_stream(block, slices), &block.inner.linear.weight, hidden / slices);
-        let tile = self.row_tile(step.rows.min(block.rows()), slice.max(block.width() / 8));
+        let tile = self.row_tile(step.rows.min(block.rows()), slice.max(block.channels() / 8));
         let launch = self
             .row_launch("mlp", tile, block.rows().div_ceil(tile.rows) * slices, block.rows())
             .define(json!({ "activation": block.inner.activation }));
-        let inner = self.shared("inner", weight, tile, [block.width() / 8, 8 * slice]);
+        let inner = self.shared("inner", weight, tile, [block.channels() / 8, 8 * slice]);
         let launch = opening(self.with_projection(launch, inner, weight, block.rows()), block, next);
         self.close_within(launch, block, slice);
         next
@@ -179,7 +184,7 @@ impl Lowering<'_> {
 
     /// Room for what a block carries over, and for the `parts` of its product.
     fn next_stream(&mut self, block: Block, parts: usize) -> Stream {
-        Stream { slot: self.temporary(4 * (1 + parts) * block.rows() * block.width()), parts: 1 + parts }
+        Stream { slot: self.temporary(4 * (1 + parts) * block.rows() * block.channels()), parts: 1 + parts }
     }
 
     fn normed_product(&self, stream: Stream, norm: &LayerNorm, op: &Matmul) -> Launch {
@@ -203,8 +208,8 @@ impl Lowering<'_> {
         let project =
             |row_bytes: usize| self.project(&op.linear.weight, block.rows(), parts, row_bytes / parts);
         let launch = match shares {
-            Some((slot, splits, heads)) => project(4 * splits * block.width())
-                .define(json!({ "source": "shares", "splits": splits, "heads": heads, "head_width": block.width() / heads }))
+            Some((slot, splits, heads)) => project(4 * splits * block.channels())
+                .define(json!({ "source": "shares", "splits": splits, "heads": heads, "head_width": block.channels() / heads }))
                 .reads("x", (Source::Slot(slot), Element::Octet)),
             None => project(self.bytes(&[op.x]) / block.rows())
                 .define(json!({ "source": "rows" }))
