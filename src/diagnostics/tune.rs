@@ -22,7 +22,7 @@ pub struct Tuned {
     pub site: String,
     /// What runs there without tuning.
     pub default: String,
-    /// Over one run of the encoder, or for one token.
+    /// Over one run of the encoder or one pass, or for the whole decoder, over one token.
     pub default_ms: f64,
     /// What runs there from now on.
     pub winner: String,

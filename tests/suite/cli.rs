@@ -192,11 +192,8 @@ fn fast_paths_can_be_turned_off() {
     let scratch = Scratch::new();
     scratch.scene("03", "a.png");
     let run = |arguments, setting| finish(scratch.command(arguments).env("PIX2SEQ_FAST_PATHS", setting));
-    assert!(!run("doctor --device gpu", "off").ok().stdout.contains("yes"));
-    assert_eq!(
-        run("run a.png -m shapes --device gpu --json", "off").json()["detections"].as_array().unwrap().len(),
-        3
-    );
+    let profile = run("bench -m shapes --device gpu --runs 1 --profile", "off").ok().stdout;
+    assert!(profile.contains("matmul") && !profile.contains("cooperative"));
     run("run a.png -m shapes", "no").refused(&["PIX2SEQ_FAST_PATHS"]);
 }
 
