@@ -89,7 +89,9 @@ def compare(annotations: Path, results: Path, task: str) -> float:
 def worst_mask_overlap(folder: Path) -> float:
     """Loads the COCO output, and compares its masks with pycocotools' filling of the fixtures' polygons."""
     scenes = sorted(SHAPES.glob("scenes/*.png"))[:16]
-    flags = ["--model", "shapes", "--device", "cpu", "--greedy", "--task", "segment", "--format", "coco"]
+    # The fixtures' polygons are only exact in f32: f16 can tip a near tie between two neighbouring bins.
+    flags = ["--model", "shapes", "--device", "cpu", "--precision", "f32"]
+    flags += ["--greedy", "--task", "segment", "--format", "coco"]
     (folder / "output.json").write_text(ours("run", *scenes, *flags))
     output, expected = COCO(str(folder / "output.json")), json.loads((SHAPES / "expected.json").read_text())
     overlaps = []
