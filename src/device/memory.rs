@@ -161,7 +161,7 @@ mod files {
         None
     }
 
-    pub fn lock(_: &str) -> crate::Result<impl Sized> {
+    pub fn lock(_: &str) -> crate::Result<impl Sized + use<>> {
         Ok(())
     }
 
