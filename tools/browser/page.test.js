@@ -54,7 +54,11 @@ async function settled() {
 
 // Does something that causes a run, and waits for its result.
 async function afterRun(action) {
-  await page.evaluate(() => document.getElementById("status").replaceChildren());
+  await page.evaluate(() => {
+    document.getElementById("status").replaceChildren();
+    // An earlier error must not end the wait. Its text stays, so the page still has to clear it.
+    document.getElementById("error").hidden = true;
+  });
   await action();
   await settled();
 }
