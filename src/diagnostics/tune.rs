@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::measure::workload;
 use crate::gpu::variants::{Variant, Winners};
 use crate::model::Workload;
-use crate::runtime::calibrate::{MARGIN, Trial, WINDOWS};
-use crate::runtime::{Choices, Engine, Program, Request, Session, check};
+use crate::runtime::calibrate::{Contest, MARGIN, Trial, WINDOWS};
+use crate::runtime::{Choices, Engine, Program, Request, check};
 use crate::{Error, Model, Result};
 
 /// Each time is the least of this many, the first of which warms up.
@@ -82,7 +82,7 @@ pub async fn tune(model: &Model, batch: usize, progress: impl FnMut(&str)) -> Re
     }
     let (mut winners, mut choices, mut outcomes) = (tuner.times.winners(), Choices::default(), vec![]);
     if let Some(request) = workload.request() {
-        let (default, best) = tuner.time_passes(Request { window: None, ..request }).await?;
+        let (default, best) = tuner.time_passes(request).await?;
         let name = |trial: &Trial| format!("window {}, {}", trial.window(), trial.steps[0]);
         outcomes.push(Tuned {
             site: format!("decoder at batch {batch}"),
@@ -165,26 +165,12 @@ impl<Progress: FnMut(&str)> Tuner<'_, Progress> {
         trials.sort_by(|a, b| a.token_ms().total_cmp(&b.token_ms()));
         let mut best = default.clone();
         for start in trials.into_iter().take(2) {
-            let trial = self.climb(&mut session, request, start).await?;
-            if trial.beats(&best) {
-                best = trial;
+            let mut contest = Contest::new(&mut session, request, start);
+            contest.try_steps(async |step| self.is_right(step).await).await?;
+            if contest.best.beats(&best) {
+                best = contest.best;
             }
         }
         Ok((default, best))
-    }
-
-    /// Moves to a faster neighbouring plan for as long as there is one.
-    async fn climb(&mut self, session: &mut Session, request: Request<'_>, mut best: Trial) -> Result<Trial> {
-        let mut tried = vec![];
-        while let Some(step) = best.untried_step(&mut tried) {
-            if self.is_right(step).await {
-                let trial =
-                    Trial::run(session, request, Choices { step: Some(step), ..best.choices }).await?;
-                if trial.beats(&best) {
-                    best = trial;
-                }
-            }
-        }
-        Ok(best)
     }
 }

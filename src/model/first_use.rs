@@ -3,8 +3,8 @@
 use super::{Model, Workload};
 use crate::Result;
 use crate::checkpoint::checksum;
+use crate::runtime::Choices;
 use crate::runtime::calibrate::{FIRST_USE_SECONDS, calibrate};
-use crate::runtime::{Choices, Request};
 
 impl Model {
     /// Models of one architecture share their choices, and so do nearby batch sizes.
@@ -19,21 +19,22 @@ impl Model {
 
     /// Only choices that have been cached are ever used. Rounding depends on them, and a run must repeat exactly.
     pub(crate) async fn choices(&self, batch: usize) -> Result<Choices> {
-        let Some(opened) = self.device.0.as_ref().filter(|opened| opened.is_timed()) else {
-            return Ok(self.known_choices(batch).unwrap_or_default());
-        };
+        let Some(opened) = &self.device.0 else { return Ok(Choices::default()) };
+        let name = self.choices_name(batch);
+        let known = || opened.memory.choices(&name);
+        if known().is_some() || !opened.is_timed() {
+            return Ok(known().unwrap_or_default());
+        }
         let _turn = opened.timing.lock().await;
-        let is_unknown = || self.known_choices(batch).is_none();
-        // Writing also reads what other processes have found since this one started.
-        if is_unknown() && opened.memory.is_writable() && is_unknown() {
+        // Writing also reads what other threads and processes have found in the meantime.
+        if opened.memory.is_writable() && known().is_none() {
             (self.notice)(&format!(
                 "first use of this model at batch {batch} on this GPU: timing a few settings, for up to {FIRST_USE_SECONDS} s"
             ));
             let workload = Workload::new(self, batch);
-            let request = workload.request().map(|request| Request { window: None, ..request });
-            let choices = calibrate(&self.engine, workload.shape, request).await?;
-            opened.memory.offer_choices(&self.choices_name(batch), choices);
+            let choices = calibrate(&self.engine, workload.shape, workload.request()).await?;
+            opened.memory.offer_choices(&name, choices);
         }
-        Ok(self.known_choices(batch).unwrap_or_default())
+        Ok(known().unwrap_or_default())
     }
 }

@@ -57,6 +57,8 @@ impl Trial {
     /// Times passes from the middle of the sequences. What the caches hold makes no difference to that.
     pub async fn run(session: &mut Session, request: Request<'_>, choices: Choices) -> Result<Self> {
         session.choices = choices;
+        // The choices decide the window, whatever the caller would ask for.
+        let request = Request { window: None, ..request };
         let decoder = session.decoder(request).await?;
         let (middle, window) = (request.new_tokens / 2, decoder.decoding.window);
         decoder.start(request, 0);
@@ -81,13 +83,6 @@ impl Trial {
         let (_, tokens) =
             WINDOWS.iter().rfind(|entry| entry.0 <= self.window()).expect("a window is at least 1");
         self.pass_ms / tokens
-    }
-
-    /// A plan near this one that is not yet among those `tried`, to which both are added.
-    pub fn untried_step(&self, tried: &mut Vec<Variant>) -> Option<Variant> {
-        tried.push(self.steps[0]);
-        let step = *self.steps.iter().find(|step| !tried.contains(step))?;
-        Some(*tried.push_mut(step))
     }
 
     /// Faster, and with the same answer: a plan that a driver miscompiles may well be fast.
@@ -122,15 +117,20 @@ async fn is_plain_faster(executor: &gpu::Executor) -> Result<bool> {
 }
 
 /// Tries rivals while there is time, and keeps the best.
-struct Contest<'a> {
+pub struct Contest<'a> {
     session: &'a mut Session,
     request: Request<'a>,
-    best: Trial,
+    pub best: Trial,
     seconds_left: f64,
     longest_trial: f64,
 }
 
-impl Contest<'_> {
+impl<'a> Contest<'a> {
+    /// With no time limit.
+    pub fn new(session: &'a mut Session, request: Request<'a>, best: Trial) -> Self {
+        Self { session, request, best, seconds_left: f64::INFINITY, longest_trial: 0.0 }
+    }
+
     async fn challenge(&mut self, choices: Choices) -> Result<bool> {
         // A longer window can take twice as long to compile and to run.
         if 2.0 * self.longest_trial > self.seconds_left {
@@ -168,10 +168,14 @@ impl Contest<'_> {
         Ok(())
     }
 
-    async fn try_steps(&mut self) -> Result<()> {
-        let mut tried = vec![];
-        while let Some(step) = self.best.untried_step(&mut tried) {
-            self.challenge(Choices { step: Some(step), ..self.best.choices }).await?;
+    /// Moves to a faster neighbouring plan for as long as there is one, among those that `admits` lets in.
+    pub async fn try_steps(&mut self, mut admits: impl AsyncFnMut(Variant) -> bool) -> Result<()> {
+        let mut tried = vec![self.best.steps[0]];
+        while let Some(&step) = self.best.steps.iter().find(|step| !tried.contains(step)) {
+            tried.push(step);
+            if admits(step).await {
+                self.challenge(Choices { step: Some(step), ..self.best.choices }).await?;
+            }
         }
         Ok(())
     }
@@ -192,7 +196,7 @@ pub async fn calibrate(engine: &Engine, shape: Shape, request: Option<Request<'_
     let seconds_left = FIRST_USE_SECONDS - spent - longest_trial;
     let mut contest = Contest { session: &mut session, request, best, seconds_left, longest_trial };
     contest.try_windows().await?;
-    contest.try_steps().await?;
+    contest.try_steps(async |_| true).await?;
     let choices = contest.best.choices;
     session.choices = choices;
     Ok(choices)
