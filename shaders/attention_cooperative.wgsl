@@ -1,6 +1,6 @@
-// Tiled attention on tensor cores. Each of four subgroups holds sixteen queries and their results as fragments;
-// any further subgroups repeat one of those, so any subgroup size is right. Fragments have no element access, so
-// scores and weights pass through workgroup memory, where a query's team shares its softmax.
+// Tiled attention on tensor cores. Each of four subgroups holds sixteen queries and their results as fragments.
+// Fragments have no element access, so scores and weights pass through workgroup memory, where a query's team shares
+// its softmax.
 #include "common/attention_tiles.wgsl"
 #include "common/fragments.wgsl"
 #from "common/fragments.wgsl" import put, halves
@@ -11,6 +11,8 @@
 #set owned = range(key_tile // 8 // team)
 #set strips = range((head_width + key_tile - 1) // key_tile)
 #set per_strip = key_tile // cooperative
+
+const WARPS = QUERIES / 16u;
 
 // Every operand runs along its product's depth, so the values are transposed. The padding spreads rows over the
 // memory banks. Each array is a multiple of 16 bytes long, which keeps them all aligned as Vulkan requires.
@@ -64,17 +66,19 @@ fn weigh_own(start: u32, peak: f32) -> vec2<f32> {
 
 // Stores one strip of the results, and waits until every thread can read it.
 #macro store_strip(strip)
+    if holds_fragments(WARPS) {
     #for i in down
         #for c in range(strip * per_strip, [(strip + 1) * per_strip, across] | min)
-    coopStoreT(sum{{ i }}_{{ c }}, &float_rows[(warp + {{ i }}u * SIZE) * FLOAT_STRIDE + {{ c % per_strip }}u * SIZE], FLOAT_STRIDE);
+        coopStoreT(sum{{ i }}_{{ c }}, &float_rows[(warp + {{ i }}u * SIZE) * FLOAT_STRIDE + {{ c % per_strip }}u * SIZE], FLOAT_STRIDE);
         #endfor
     #endfor
+    }
     workgroupBarrier();
 #endmacro
 
 fn run(group: u32) {
     let work = work_of(group);
-    let warp = subgroup % 4u * 16u;
+    let warp = own_warp() % WARPS * 16u;
 #for i in loads
     let slot{{ i }} = thread + {{ i }}u * THREADS;
     var next_key{{ i }} = fetch_keys(work, slot{{ i }} / HEAD, slot{{ i }} % HEAD);
@@ -114,7 +118,7 @@ fn run(group: u32) {
         next_value{{ i }} = fetch_values(work, start + KEYS + slot{{ i }} % KEYS, slot{{ i }} / KEYS);
 #endfor
 
-        for (var key = 0u; key < KEYS; key += SIZE) {
+        for (var key = 0u; key < KEYS && holds_fragments(WARPS); key += SIZE) {
 #for i in down
             var scores{{ i }} = Sums();
 #endfor
@@ -160,7 +164,7 @@ fn run(group: u32) {
         }
         total += weighed.x;
 
-        for (var key = 0u; key < KEYS; key += SIZE) {
+        for (var key = 0u; key < KEYS && holds_fragments(WARPS); key += SIZE) {
 #for i in down
             let a{{ i }} = coopLoadT<Left>(&half_rows[(warp + {{ i }}u * SIZE) * HALF_STRIDE + key], HALF_STRIDE);
 #endfor

@@ -1,10 +1,10 @@
 // The matrix product on tensor cores. The tile is cut into `warps` blocks, one to a subgroup.
-// If the driver makes more subgroups than that, the extra ones repeat a block, so any size is right.
 #extends "common/matmul_tiles.wgsl"
 
 #block storage
 #include "common/fragments.wgsl"
 #from "common/fragments.wgsl" import put, halves
+const WARPS = {{ tile.warps[0] * tile.warps[1] }}u;
 const WARP_ROWS = ROWS / {{ tile.warps[0] }}u;
 const WARP_COLUMNS = 8u * COLUMNS / {{ tile.warps[1] }}u;
 
@@ -42,8 +42,8 @@ fn finish_strips(first_row: u32, first_column: u32) {
 #endblock
 
 #block start
-    let warp_row = subgroup / {{ tile.warps[1] }}u % {{ tile.warps[0] }}u;
-    let warp_column = subgroup % {{ tile.warps[1] }}u * WARP_COLUMNS;
+    let warp_row = own_warp() / {{ tile.warps[1] }}u;
+    let warp_column = own_warp() % {{ tile.warps[1] }}u * WARP_COLUMNS;
 #for i in range(fragments[0])
     #for j in range(fragments[1])
     var sum{{ i }}_{{ j }} = Sums();
@@ -52,7 +52,7 @@ fn finish_strips(first_row: u32, first_column: u32) {
 #endblock
 
 #block multiply
-        for (var step = 0u; step < 8u * DEPTH; step += SIZE) {
+        for (var step = 0u; step < 8u * DEPTH && holds_fragments(WARPS); step += SIZE) {
 #for j in range(fragments[1])
             let b{{ j }} = coopLoad<Right>(&weight_tile[(warp_column + {{ j }}u * SIZE) * STRIDE + step], STRIDE);
 #endfor
@@ -67,9 +67,11 @@ fn finish_strips(first_row: u32, first_column: u32) {
 
 #block end
 #for i in range(fragments[0])
+    if holds_fragments(WARPS) {
     #for j in range(fragments[1])
-    coopStoreT(sum{{ i }}_{{ j }}, &strips[warp_row * SIZE * STRIP_STRIDE + warp_column + {{ j }}u * SIZE], STRIP_STRIDE);
+        coopStoreT(sum{{ i }}_{{ j }}, &strips[warp_row * SIZE * STRIP_STRIDE + warp_column + {{ j }}u * SIZE], STRIP_STRIDE);
     #endfor
+    }
     finish_strips(first_row + {{ i }}u * SIZE, first_column);
 #endfor
 #endblock

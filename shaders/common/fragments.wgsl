@@ -4,6 +4,25 @@ alias Left = coop_mat{{ cooperative }}x{{ cooperative }}<f16, A>;
 alias Right = coop_mat{{ cooperative }}x{{ cooperative }}<f16, B>;
 alias Sums = coop_mat{{ cooperative }}x{{ cooperative }}<f32, C>;
 
+// This thread's subgroup. Where the size is fixed it is worked out, since one NVIDIA driver is reported to crash on
+// a kernel that has both matrices and subgroup built-ins.
+fn own_warp() -> u32 {
+#if fixed_lanes is none
+    return subgroup;
+#else
+    return thread / {{ fixed_lanes }}u;
+#endif
+}
+
+// Workgroups are sized for the largest subgroups. If the driver makes smaller ones, the extra ones only move data.
+fn holds_fragments(warps: u32) -> bool {
+#if fixed_lanes is none
+    return subgroup < warps;
+#else
+    return THREADS == warps * {{ fixed_lanes }}u || own_warp() < warps;
+#endif
+}
+
 // Eight f16 values, ready for a tile. Those stored as f16 are copied, never converted.
 alias Halves = array<vec4<f16>, 2>;
 

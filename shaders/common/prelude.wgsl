@@ -3,6 +3,8 @@
 #if cooperative is defined
 enable f16;
 enable wgpu_cooperative_matrix;
+// Whole subgroups skip work together, which is all that fragments need, but naga cannot tell.
+diagnostic(off, derivative_uniformity);
 #endif
 
 // Eight neighbouring channels: one 16-byte load in f16. Rows are padded with zeros to whole octets.
@@ -48,7 +50,7 @@ fn store_{{ name }}(index: u32, value: Octet) { {{ name }}[index] = {{ "to_half(
 #endif
 #endfor
 
-#set in_subgroups = subgroups or cooperative is defined
+#set in_subgroups = subgroups or (cooperative is defined and fixed_lanes is none)
 #if in_subgroups
 var<private> subgroup: u32;
 var<private> subgroup_count: u32;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::variants::{Capabilities, Variant};
+use super::variants::{Capabilities, Cooperative, Variant};
 use crate::graph::Weight;
 
 /// The WGSL type of a binding's elements.
@@ -123,6 +123,13 @@ impl Launch {
     pub fn subgroups(mut self, capabilities: Capabilities) -> Self {
         self.kernel.subgroups = capabilities.subgroups;
         self.define(json!({ "lanes": capabilities.shuffle_lanes() }))
+    }
+
+    /// Lets the kernel use cooperative matrices, through `shaders/common/fragments.wgsl`.
+    pub fn cooperative(self, capabilities: Capabilities) -> Self {
+        let Cooperative { size, lanes } = capabilities.cooperative.expect("only offered where there are any");
+        let fixed_lanes = (capabilities.least_lanes == lanes).then_some(lanes);
+        self.define(json!({ "cooperative": size, "fixed_lanes": fixed_lanes }))
     }
 
     pub fn work(self, label: String, flops: usize, bytes: usize) -> Self {

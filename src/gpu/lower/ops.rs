@@ -42,7 +42,8 @@ impl Lowering<'_> {
                 let fragments =
                     [tile.rows / tile.warps[0], tile.columns / tile.warps[1]].map(|n| n / cooperative.size);
                 Launch::new("matmul_cooperative", tile.threads(cooperative), groups(tile.rows, tile.columns))
-                    .define(json!({ "tile": tile, "cooperative": cooperative.size, "fragments": fragments }))
+                    .cooperative(self.target.capabilities)
+                    .define(json!({ "tile": tile, "fragments": fragments }))
             }
             _ => unreachable!("a product's candidates are tiles"),
         };
@@ -121,7 +122,8 @@ impl Lowering<'_> {
         let launch = match (choice.1, capabilities.cooperative) {
             (Variant::CooperativeAttention, Some(cooperative)) => {
                 Launch::new("attention_cooperative", 4 * cooperative.lanes.max(32), groups)
-                    .define(json!({ "key_tile": 32, "cooperative": cooperative.size }))
+                    .cooperative(capabilities)
+                    .define(json!({ "key_tile": 32 }))
             }
             _ => {
                 // A thread's registers hold 32 channels of a query and of its result, with the tile's scores.
