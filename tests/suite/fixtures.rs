@@ -134,29 +134,33 @@ fn full_size(name: &str, preset: &str, on: On) {
     let logits = forced_logits(&mut session, &expected.get("tokens"), &expected.get("positions"), 8);
     assert_close(&format!("{name} {on:?} logits"), &logits, &expected.get("logits"), on.limit());
 
-    let (prompts, sampler) =
-        ([Prompt::new(vec![10], 0)], Sampler { class_start: 100, class_end: 1000, ..GREEDY });
-    let records = block_on(session.generate(Request {
-        prompts: &prompts,
-        new_tokens: 50,
-        sampler,
-        ending: None,
-        window: None,
-    }))
-    .unwrap()
-    .remove(0);
-    let is_clear = |margin: &&f32| !on.is_half() || **margin >= 0.05;
-    let records = &records[..expected.get::<f32>("greedy_margin").iter().take_while(is_clear).count()];
-    assert_eq!(pix2seq_wgpu::tasks::tokens(records), expected.get::<u32>("greedy_tokens")[..records.len()]);
+    // A near tie may flip in f16. Decoding then goes on from the expected token, so that every position is compared.
+    let (tokens, margins) = (expected.get::<u32>("greedy_tokens"), expected.get::<f32>("greedy_margin"));
+    let mut records = vec![];
+    while records.len() < tokens.len() {
+        let request = Request {
+            prompts: &[Prompt::new([&[10], &tokens[..records.len()]].concat(), 0)],
+            new_tokens: tokens.len() - records.len(),
+            sampler: Sampler { class_start: 100, class_end: 1000, ..GREEDY },
+            ending: None,
+            window: None,
+        };
+        for record in block_on(session.generate(request)).unwrap().remove(0) {
+            let position = records.len();
+            records.push(record);
+            if record.token != tokens[position] {
+                assert!(
+                    on.is_half() && margins[position] < 0.05,
+                    "{name} {on:?} differs at token {position}"
+                );
+                break;
+            }
+        }
+    }
     let (classes, scores): (Vec<_>, Vec<_>) =
         records.chunks_exact(5).map(|o| (o[4].class_token - 100, o[4].class_probability)).unzip();
-    assert_eq!(classes, expected.get::<u32>("greedy_class")[..classes.len()]);
-    assert_close(
-        &format!("{name} {on:?} scores"),
-        &scores,
-        &expected.get("greedy_score")[..scores.len()],
-        on.limit(),
-    );
+    assert_eq!(classes, expected.get::<u32>("greedy_class"));
+    assert_close(&format!("{name} {on:?} scores"), &scores, &expected.get("greedy_score"), on.limit());
 }
 
 macro_rules! full_size {
