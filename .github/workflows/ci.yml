@@ -21,7 +21,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { os: ubuntu-22.04, backend: vulkan }
+          - { os: ubuntu-24.04, backend: vulkan }
           - { os: macos-latest, backend: metal }
           - { os: windows-latest, backend: dx12 }
     runs-on: ${{ matrix.os }}
@@ -86,7 +86,7 @@ jobs:
 
   release:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: [test, checks]
+    needs: [test, checks, published-weights]
     runs-on: ubuntu-latest
     permissions:
       contents: write
