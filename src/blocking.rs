@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Device {
-    /// Opens a device. Its first use on a machine checks each optional fast path against a known answer.
+    /// Opens a device, as the default [`Opener`](crate::Opener) does.
     pub fn open(choice: DeviceChoice) -> Result<Self> {
         block_on(Self::open_async(choice))
     }

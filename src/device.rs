@@ -1,25 +1,36 @@
 //! Where a model runs.
 
+mod cache;
+#[cfg(not(target_family = "wasm"))]
+mod child;
+mod kernels;
 mod memory;
+mod opener;
+#[cfg(not(target_family = "wasm"))]
+mod trial;
+#[cfg(not(target_family = "wasm"))]
+mod verdicts;
 
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+pub(crate) use kernels::{Faults, Kernels};
 pub(crate) use memory::Memory;
+pub use opener::Opener;
 
 use crate::gpu::lower::Target;
+use crate::gpu::variants::Capabilities;
 use crate::gpu::{self, Gpu};
-use crate::runtime::check;
 use crate::{Error, Result};
 
 /// Which device to open.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DeviceChoice {
-    /// The best hardware GPU, or else the CPU.
+    /// The best hardware GPU that works, or else the CPU.
     #[default]
     Auto,
-    /// The best adapter, even a software one. Never the CPU.
+    /// The best adapter that works, even a software one. Never the CPU.
     Gpu,
     /// The CPU.
     Cpu,
@@ -52,47 +63,14 @@ pub(crate) struct Opened {
     pub memory: Memory,
     /// Held during a first use's timing, which another one beside it would spoil.
     pub timing: futures_util::lock::Mutex<()>,
-    fast_paths: FastPaths,
-}
-
-/// Whether kernels use subgroups and cooperative matrices.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum FastPaths {
-    /// Where they give a known answer.
-    Auto,
-    Off,
-    /// Wherever they are offered, with no check and no timing. This is for compiling on a driver that runs nothing.
-    Unchecked,
-}
-
-impl FastPaths {
-    fn from_environment() -> Result<Self> {
-        match std::env::var_os("PIX2SEQ_FAST_PATHS").unwrap_or_default().to_str() {
-            Some("" | "auto") => Ok(Self::Auto),
-            Some("off") => Ok(Self::Off),
-            Some("unchecked") => Ok(Self::Unchecked),
-            _ => Err(Error::Options("PIX2SEQ_FAST_PATHS must be auto, off or unchecked".into())),
-        }
-    }
-}
-
-impl Opened {
-    /// Whether a model's first use times its choices here. A software adapter's times mean nothing.
-    pub fn is_timed(&self) -> bool {
-        self.fast_paths == FastPaths::Auto && !gpu::is_software(&self.gpu.info)
-    }
-
-    fn target(&self, half: bool) -> Target {
-        let [subgroups, cooperative] = match self.fast_paths {
-            FastPaths::Auto => self.memory.verdict().unwrap_or_default(),
-            FastPaths::Off => [false; 2],
-            FastPaths::Unchecked => [true; 2],
-        };
-        let mut capabilities = self.gpu.offered;
-        capabilities.subgroups &= subgroups;
-        capabilities.cooperative.take_if(|_| !cooperative);
-        Target { winners: self.memory.winners(), ..Target::new(capabilities, half) }
-    }
+    /// Why some fast path that the adapter offers is off.
+    pub faults: Faults,
+    /// What the device offers, less those.
+    capabilities: Capabilities,
+    /// Whether a model's first use times its choices here.
+    pub is_timed: bool,
+    /// Its place among the adapters, unless it is the caller's own.
+    index: Option<usize>,
 }
 
 impl Device {
@@ -101,33 +79,9 @@ impl Device {
         Self(None)
     }
 
-    /// Opens a device. Its first use on a machine checks each optional fast path against a known answer.
+    /// Opens a device, as the default [`Opener`] does.
     pub async fn open_async(choice: DeviceChoice) -> Result<Self> {
-        if choice == DeviceChoice::Cpu {
-            return Ok(Self::cpu());
-        }
-        // Checked here too, or a mistake in it would send `Auto` quietly to the CPU.
-        FastPaths::from_environment()?;
-        let adapters = gpu::adapters().await;
-        let open = async |adapter| Self::from_wgpu_async(adapter, gpu::request_device(adapter).await?).await;
-        if choice == DeviceChoice::Auto {
-            for adapter in adapters.iter().filter(|adapter| !gpu::is_software(&adapter.get_info())) {
-                if let Ok(device) = open(adapter).await {
-                    return Ok(device);
-                }
-            }
-            return Ok(Self::cpu());
-        }
-        let index = if let DeviceChoice::Index(index) = choice { index } else { 0 };
-        match adapters.get(index) {
-            Some(adapter) => open(adapter).await,
-            None if adapters.is_empty() => {
-                Err(Error::Device(format!("no GPU adapter was found. {}", crate::diagnostics::DRIVER_ADVICE)))
-            }
-            None => {
-                Err(Error::Device(format!("there is no adapter {index}; `pix2seq-wgpu devices` lists them")))
-            }
-        }
+        Opener::default().open(choice).await
     }
 
     /// Uses the caller's own device and queue, with whatever features and limits they were opened with.
@@ -136,14 +90,12 @@ impl Device {
         adapter: &wgpu::Adapter,
         device: (wgpu::Device, wgpu::Queue),
     ) -> Result<Self> {
-        let fast_paths = FastPaths::from_environment()?;
-        let memory = Memory::load(adapter, &device.0, fast_paths != FastPaths::Off);
-        let gpu = Arc::new(Gpu::new(adapter, device, memory.pipelines().as_deref())?);
-        let has_fast_paths = gpu.offered.subgroups || gpu.offered.cooperative.is_some();
-        if fast_paths == FastPaths::Auto && has_fast_paths && memory.verdict().is_none() {
-            memory.set_verdict(check::trusted(&gpu).await, gpu.offered);
-        }
-        Ok(Self(Some(Arc::new(Opened { gpu, memory, timing: Default::default(), fast_paths }))))
+        Opener::default().adopt(adapter, device)
+    }
+
+    /// Its place in [`diagnostics::adapters`](crate::diagnostics::adapters), unless it is the CPU or the caller's own.
+    pub fn index(&self) -> Option<usize> {
+        self.0.as_ref()?.index
     }
 
     /// Whether this is a GPU, even a software one.
@@ -156,14 +108,14 @@ impl Device {
         self.0.as_ref().is_some_and(|opened| gpu::is_software(&opened.gpu.info))
     }
 
-    pub(crate) fn has_fast_paths_off(&self) -> bool {
-        self.0.as_ref().is_some_and(|opened| opened.fast_paths == FastPaths::Off)
-    }
-
     /// The GPU, and how graphs are lowered for it.
     #[doc(hidden)]
     pub fn target(&self, half: bool) -> Option<(Arc<Gpu>, Target)> {
-        self.0.as_ref().map(|opened| (opened.gpu.clone(), opened.target(half)))
+        let opened = self.0.as_ref()?;
+        Some((
+            opened.gpu.clone(),
+            Target { winners: opened.memory.winners(), ..Target::new(opened.capabilities, half) },
+        ))
     }
 
     /// Keeps newly compiled pipelines for the next process.

@@ -11,6 +11,7 @@ pub use bench::{Benchmark, Footprint, KernelTime, bench, footprint};
 pub use masks::{MaskBenchmark, bench_masks};
 pub use tune::{Tuned, tune};
 
+use crate::device::Kernels;
 use crate::gpu;
 use crate::runtime::cases::Case;
 use crate::{Device, Result};
@@ -51,18 +52,16 @@ pub async fn adapters() -> Vec<Adapter> {
 
 /// A device's fast paths and limits, as names and values.
 pub fn properties(device: &Device) -> Vec<(&'static str, String)> {
-    let Some((gpu, target)) = device.target(true) else { return vec![] };
-    let (offered, used) = (gpu.offered, target.capabilities);
-    let absent = |offered: bool| match (offered, device.has_fast_paths_off()) {
-        (false, _) => "no".to_owned(),
-        (true, true) => "offered, but PIX2SEQ_FAST_PATHS is off".to_owned(),
-        (true, false) => "offered, but failed their check".to_owned(),
+    let (Some(opened), Some((gpu, target))) = (&device.0, device.target(true)) else { return vec![] };
+    let used = target.capabilities;
+    let absent = |kernels| {
+        opened.faults.get(&kernels).map_or("no".to_owned(), |cause| format!("offered, but {cause}"))
     };
     let lanes = format!("yes, {} to {} lanes", gpu.info.subgroup_min_size, gpu.info.subgroup_max_size);
     let cooperative = used.cooperative.map(|matrices| format!("yes, {0}x{0}", matrices.size));
     vec![
-        ("subgroups", if used.subgroups { lanes } else { absent(offered.subgroups) }),
-        ("cooperative matrices", cooperative.unwrap_or_else(|| absent(offered.cooperative.is_some()))),
+        (Kernels::Subgroups.name(), if used.subgroups { lanes } else { absent(Kernels::Subgroups) }),
+        (Kernels::Cooperative.name(), cooperative.unwrap_or_else(|| absent(Kernels::Cooperative))),
         ("workgroup memory", format!("{} KiB", used.workgroup_bytes >> 10)),
         ("largest binding", format!("{} MiB", used.binding_bytes >> 20)),
         ("tuned shapes", target.winners.len().to_string()),

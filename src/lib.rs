@@ -56,7 +56,7 @@ pub use checkpoint::cache::Progress;
 pub use checkpoint::catalog::{Published, published};
 #[doc(inline)]
 pub use checkpoint::{Label, Labels, ModelFile};
-pub use device::{Device, DeviceChoice};
+pub use device::{Device, DeviceChoice, Opener};
 pub use error::{Error, Result};
 pub use model::{Encoded, Input, Model, Precision};
 pub use options::{Batch, Generation, Options, Task};

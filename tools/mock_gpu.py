@@ -13,10 +13,10 @@ compilers, not the vendors'. Barriers are counted in the disassembly, so one in 
 Compiles the default kernels of two models, at batch 1 and 32, for every chip. It fails if one spills registers, or
 passes another of the limits in `faults`.
 
-    tools/mock_gpu.py faulty refuse|crash|hang|none COMMAND...
+    tools/mock_gpu.py faulty refuse|crash|hang|wrong|none COMMAND...
 
-Runs COMMAND on the lavapipe that VK_DRIVER_FILES names, dressed as a discrete GPU whose driver does that to every
-pipeline with cooperative matrices.
+Runs COMMAND on the lavapipe that VK_DRIVER_FILES names, dressed as a discrete GPU whose driver refuses, crashes or
+hangs on every pipeline with cooperative matrices, or gets every kernel wrong.
 """
 
 import itertools

@@ -4,18 +4,29 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use pix2seq_wgpu::diagnostics::{self, DRIVER_ADVICE};
-use pix2seq_wgpu::{Device, DeviceChoice};
+use pix2seq_wgpu::{Device, DeviceChoice, Opener};
 use pollster::block_on;
 
+use crate::terminal::status;
+
+/// Checks a new driver in a copy of this program, and says what it finds.
+pub fn opener() -> Opener {
+    let opener = Opener::default().with_notices(|notice| status(notice));
+    match std::env::current_exe() {
+        Ok(program) => opener.with_checker(program),
+        Err(_) => opener,
+    }
+}
+
 pub fn list() -> Result<()> {
+    let automatic = block_on(opener().open(DeviceChoice::Auto))?.index();
     let (mut out, adapters) = (io::stdout().lock(), block_on(diagnostics::adapters()));
-    let automatic = adapters.iter().position(|adapter| !adapter.software);
     let mark = |index| if automatic == index { "  (auto)" } else { "" };
     for (index, adapter) in adapters.iter().enumerate() {
         writeln!(out, "{index:<4} {}, {}{}", adapter.description, adapter.driver, mark(Some(index)))?;
     }
     writeln!(out, "cpu  {}{}", Device::cpu(), mark(None))?;
-    if automatic.is_none() {
+    if adapters.iter().all(|adapter| adapter.software) {
         writeln!(out, "\nNo hardware GPU was found. {DRIVER_ADVICE}")?;
     }
     Ok(())
@@ -24,12 +35,11 @@ pub fn list() -> Result<()> {
 /// False if any check fails.
 pub fn doctor(only: Option<DeviceChoice>) -> Result<bool> {
     let (os, architecture) = (std::env::consts::OS, std::env::consts::ARCH);
-    writeln!(io::stdout(), "pix2seq-wgpu {} on {os} {architecture}\n", env!("CARGO_PKG_VERSION"))?;
-    list()?;
+    writeln!(io::stdout(), "pix2seq-wgpu {} on {os} {architecture}", env!("CARGO_PKG_VERSION"))?;
     let all = || (0..block_on(diagnostics::adapters()).len()).map(DeviceChoice::Index).collect();
     let (mut out, mut healthy) = (io::stdout().lock(), true);
     for choice in only.map_or_else(all, |choice| vec![choice]) {
-        let device = match Device::open(choice) {
+        let device = match block_on(opener().checking_again().open(choice)) {
             Ok(device) => device,
             Err(error) => {
                 healthy = false;
@@ -49,5 +59,8 @@ pub fn doctor(only: Option<DeviceChoice>) -> Result<bool> {
             writeln!(out, "  {family:<22} f32 {full:<11} f16 {half}")?;
         }
     }
+    // Last, so that the automatic choice follows the new verdicts.
+    writeln!(out)?;
+    list()?;
     Ok(healthy)
 }

@@ -24,6 +24,7 @@ use args::{Cli, Command};
 use terminal::status;
 
 fn main() -> ExitCode {
+    pix2seq_wgpu::Opener::serve_checks();
     // Outside a desktop session, Mesa's layer for ordering adapters prints errors. They are ordered here anyway.
     if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
         // SAFETY: no other thread has started.

@@ -45,7 +45,7 @@ impl ModelArgs {
     /// Reads the file while the driver starts.
     pub fn load(&self, file: impl FnOnce() -> Result<ModelFile>) -> Result<Model> {
         let (file, device) = std::thread::scope(|scope| {
-            let device = scope.spawn(|| Device::open(self.device));
+            let device = scope.spawn(|| pollster::block_on(crate::devices::opener().open(self.device)));
             (file(), device.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         });
         self.configure(Model::new(file?, &device?, self.precision)?)

@@ -5,8 +5,12 @@ use wgpu::{Adapter, AdapterInfo, Backend, CooperativeScalarType, DeviceType, Fea
 use super::variants::{Capabilities, Cooperative};
 use crate::{Error, Result};
 
-const COOPERATIVE: Features =
-    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
+/// What the fast paths need.
+pub const SUBGROUPS: Features = Features::SUBGROUP;
+pub const COOPERATIVE: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(SUBGROUPS);
+/// Qualcomm's vendor ids, in Vulkan and in DX12.
+const QUALCOMM: [u32; 2] = [0x5143, 0x4d4f_4351];
 
 /// Best first. `WGPU_BACKEND` limits the back ends.
 pub async fn adapters() -> Vec<Adapter> {
@@ -25,17 +29,17 @@ pub async fn adapters() -> Vec<Adapter> {
     } else {
         instance.enumerate_adapters(backends).await
     };
-    adapters.sort_by_key(|adapter| {
-        let info = adapter.get_info();
-        let kinds =
-            [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
-        // Windows lists a card twice, and only Vulkan reaches its tensor cores.
-        (
-            kinds.iter().position(|&kind| kind == info.device_type).unwrap_or(kinds.len()),
-            info.backend == Backend::Dx12,
-        )
-    });
+    adapters.sort_by_key(|adapter| rank(&adapter.get_info()));
     adapters
+}
+
+fn rank(info: &AdapterInfo) -> impl Ord + use<> {
+    let kinds =
+        [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
+    // Windows lists a card twice. Only Vulkan reaches tensor cores, but Qualcomm's Vulkan driver is reported to
+    // refuse naga's SPIR-V.
+    let second = if QUALCOMM.contains(&info.vendor) { Backend::Vulkan } else { Backend::Dx12 };
+    (kinds.iter().position(|&kind| kind == info.device_type).unwrap_or(kinds.len()), info.backend == second)
 }
 
 pub fn is_software(info: &AdapterInfo) -> bool {
@@ -52,12 +56,21 @@ pub fn describe(info: &AdapterInfo) -> String {
     format!("{name} ({backend}{})", if is_software(info) { ", software" } else { "" })
 }
 
-/// Opens the adapter with its own limits and every feature that a fast path uses.
-pub async fn request_device(adapter: &Adapter) -> Result<(wgpu::Device, wgpu::Queue)> {
+/// The features that the adapter really has.
+pub fn features(adapter: &Adapter) -> Features {
+    #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+    if super::vulkan::lacks_matrices(adapter) {
+        return adapter.features() - Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    }
+    adapter.features()
+}
+
+/// Opens the adapter with its own limits, and with those of the `fast_paths`' features that it has.
+pub async fn request_device(adapter: &Adapter, fast_paths: Features) -> Result<(wgpu::Device, wgpu::Queue)> {
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("pix2seq"),
-        required_features: adapter.features()
-            & (COOPERATIVE | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE),
+        required_features: features(adapter)
+            & (fast_paths | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE),
         required_limits: adapter.limits(),
         // SAFETY: the only experimental feature is cooperative matrices. Kernels use the shapes that the adapter
         // lists, on workgroup arrays sized to hold them, and are checked against a known answer before use.
@@ -69,9 +82,9 @@ pub async fn request_device(adapter: &Adapter) -> Result<(wgpu::Device, wgpu::Qu
     adapter.request_device(&descriptor).await.map_err(failed)
 }
 
-/// What the device offers, before any fast path has been checked.
-pub fn offered(adapter: &Adapter, device: &wgpu::Device) -> Capabilities {
-    let (info, limits, features) = (adapter.get_info(), device.limits(), device.features());
+/// What a device with these features and limits offers, before any fast path has been checked.
+pub fn offered(adapter: &Adapter, features: Features, limits: &wgpu::Limits) -> Capabilities {
+    let info = adapter.get_info();
     let listed = |&size: &usize| {
         adapter.cooperative_matrix_properties().iter().any(|shape| {
             [shape.m_size, shape.n_size, shape.k_size] == [size as u32; 3]
@@ -86,7 +99,7 @@ pub fn offered(adapter: &Adapter, device: &wgpu::Device) -> Capabilities {
     Capabilities {
         least_lanes: if apple { 32 } else { info.subgroup_min_size as usize },
         // Browsers need an `enable` line that naga rejects, and not all of them number their subgroups.
-        subgroups: features.contains(Features::SUBGROUP)
+        subgroups: features.contains(SUBGROUPS)
             && info.subgroup_min_size >= 4
             && info.backend != Backend::BrowserWebGpu,
         cooperative: cooperative.filter(|_| features.contains(COOPERATIVE) && (4..=64).contains(&lanes)),
@@ -100,5 +113,19 @@ pub fn offered(adapter: &Adapter, device: &wgpu::Device) -> Capabilities {
         large: info.device_type == DeviceType::DiscreteGpu || large_apple,
         few_registers: apple,
         sinks_loads: info.driver == "radv",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vulkan_comes_before_dx12_except_on_qualcomm() {
+        let rank = |vendor, backend| {
+            rank(&AdapterInfo { vendor, ..AdapterInfo::new(DeviceType::IntegratedGpu, backend) })
+        };
+        assert!(rank(0x8086, Backend::Vulkan) < rank(0x8086, Backend::Dx12));
+        assert!(rank(QUALCOMM[1], Backend::Dx12) < rank(QUALCOMM[0], Backend::Vulkan));
     }
 }

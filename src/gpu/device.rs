@@ -64,7 +64,8 @@ impl Gpu {
         (device, queue): (wgpu::Device, wgpu::Queue),
         saved_pipelines: Option<&[u8]>,
     ) -> Result<Self> {
-        let (info, offered) = (adapter.get_info(), adapter::offered(adapter, &device));
+        let (info, offered) =
+            (adapter.get_info(), adapter::offered(adapter, device.features(), &device.limits()));
         let enough = offered.workgroup_bytes >= Capabilities::BASELINE.workgroup_bytes
             && offered.workgroup_threads >= Capabilities::BASELINE.workgroup_threads
             && device.limits().max_storage_buffers_per_shader_stage >= 8;

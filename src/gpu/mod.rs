@@ -12,8 +12,12 @@ mod program;
 mod shaders;
 pub mod steps;
 pub mod variants;
+#[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
+mod vulkan;
 
-pub use adapter::{adapters, describe, is_software, request_device};
+pub use adapter::{
+    COOPERATIVE, SUBGROUPS, adapters, describe, features, is_software, offered, request_device,
+};
 pub use device::{Counts, Gpu};
 pub use executor::Executor;
 pub use profile::Timing;

@@ -22,7 +22,7 @@ impl Model {
         let Some(opened) = &self.device.0 else { return Ok(Choices::default()) };
         let name = self.choices_name(batch);
         let known = || opened.memory.choices(&name);
-        if known().is_some() || !opened.is_timed() {
+        if known().is_some() || !opened.is_timed {
             return Ok(known().unwrap_or_default());
         }
         let _turn = opened.timing.lock().await;

@@ -19,6 +19,8 @@ pub struct Case {
     pub outputs: Vec<String>,
     /// Runs after the first.
     pub repeats: usize,
+    /// How many of the first output's values must be NaN where activations are f16.
+    pub overflowing: usize,
 }
 
 /// A product's window and epilogue.
@@ -125,6 +127,30 @@ impl Case {
         case.output(out)
     }
 
+    /// Each key's score is well above the last's, so every tile rescales; e^score itself would overflow.
+    pub fn rising_attention() -> Self {
+        let memory = (0..200 * 64).map(|i| if i % 64 < 32 { (i / 64) as f32 / 8.0 } else { (i % 7) as f32 });
+        let query = (0..20 * 32).map(|i| [1.0f32, -1.0, 0.03125][i / 32 % 3]);
+        Self::attention([1, 20, 200], 1, 32)
+            .with("memory", &Vec::from_iter(memory))
+            .with("query", &Vec::from_iter(query))
+    }
+
+    /// The first of two rows overflows f16 in one product, and must still show it after another and its ReLU.
+    /// A compiler that assumes there are no NaNs may turn them into plausible numbers.
+    pub fn overflow() -> Self {
+        const WIDTH: usize = 256;
+        let mut case = Self { overflowing: WIDTH, ..Self::new("an overflow".to_owned()) };
+        let mut x = case.input("x", [1, 1, 2, WIDTH], Compact);
+        case.inputs[0].1[..WIDTH].fill(60_000.0);
+        for _ in 0..2 {
+            let weight = Weight::matrix("kernel".into(), &[1, 1, WIDTH], &[WIDTH]);
+            let linear = Linear { weight, bias: Weight::vector("bias".into(), WIDTH) };
+            x = case.graph.matmul(x, linear).then(Activation::Relu).store(Compact);
+        }
+        case.output(x)
+    }
+
     /// Passes over given tokens, from `position` on, for as long as whole windows remain.
     pub fn decoder(stack: Stack, keys: usize, decoding: Decoding, position: usize) -> Self {
         const VOCABULARY: usize = 301;
@@ -217,6 +243,9 @@ impl Case {
             ("layer norm", Self::layer_norm(5, 776, Compact)),
             ("position codes", Self::add_rows([2, 7, 24], 1)),
             ("attention", Self::attention([1, 67, 75], 2, 32)),
+            ("attention, wide heads", Self::attention([1, 67, 75], 2, 64)),
+            ("attention, rescaled", Self::rising_attention()),
+            ("overflow", Self::overflow()),
             ("decoder step", Self::decoder(stack, 37, decoding, 6)),
             ("decoder window", Self::decoder(stack, 37, Decoding { window: 3, ..decoding }, 2)),
             (

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::checkpoint::Generated;
 use crate::error::ensure;
 use crate::gpu::lower::{Target, lower};
-use crate::gpu::variants::{Capabilities, Variant};
+use crate::gpu::variants::Variant;
 use crate::gpu::{self, Gpu};
 use crate::graph::sequence::{RECORDS, Record};
 
@@ -63,12 +63,15 @@ impl Case {
 
     /// The same for any executor, against outputs that the reference has already given.
     pub async fn compare(&self, executor: &Executor, expected: &[Vec<f32>]) -> Result<f64> {
-        let got = self.run(executor).await?;
+        let (got, mut expected) = (self.run(executor).await?, expected.to_vec());
+        if executor.gpu().is_some() && executor.is_half() {
+            expected[0][..self.overflowing].fill(f32::NAN);
+        }
         let error = |(name, (got, expected)): (&String, (&Vec<f32>, &Vec<f32>))| match name.as_str() {
             RECORDS => records_error(cast_slice(got), cast_slice(expected)),
             _ => relative_error(got, expected),
         };
-        let worst = self.outputs.iter().zip(got.iter().zip(expected)).map(error).fold(0.0, f64::max);
+        let worst = self.outputs.iter().zip(got.iter().zip(&expected)).map(error).fold(0.0, f64::max);
         let limit = if executor.is_half() { F16_LIMIT } else { F32_LIMIT };
         ensure!(worst <= limit, Device, "{} differs from the reference by {worst:.1e}", self.name);
         Ok(worst)
@@ -113,25 +116,4 @@ pub async fn check_variant(gpu: &Arc<Gpu>, target: &Target, variant: Variant) ->
     let case = if variant.is_step() { cases.next_back() } else { cases.next() };
     let case = case.expect("the families cover every variant");
     case.check(gpu, &Target { forced: vec![variant], ..target.clone() }).await
-}
-
-/// What the device offers, less any optional fast path that gets a known answer wrong.
-pub async fn trusted(gpu: &Arc<Gpu>) -> Capabilities {
-    let mut target = Target::new(gpu.offered, true);
-    if target.capabilities.subgroups {
-        let reductions = Case::families()
-            .into_iter()
-            .filter(|(name, _)| ["layer norm", "decoder window", "sampling"].contains(name));
-        for (_, case) in reductions {
-            target.capabilities.subgroups &= case.check(gpu, &target).await.is_ok();
-        }
-    }
-    let variants = [gpu.offered.tiles(1, 1, true), gpu.offered.attentions(32, true)].concat();
-    for variant in variants.into_iter().filter(|variant| variant.is_cooperative()) {
-        if check_variant(gpu, &target, variant).await.is_err() {
-            target.capabilities.cooperative = None;
-            break;
-        }
-    }
-    target.capabilities
 }

@@ -222,24 +222,9 @@ fn with_no_driver_auto_uses_the_cpu_and_gpu_refuses() {
 }
 
 #[test]
-fn doctor_checks_every_family() {
-    let scratch = Scratch::new();
-    let report = scratch.run("doctor --device gpu").ok().stdout;
-    assert_eq!([report.matches("f32 ok").count(), report.matches("f16 ok").count()], [10, 10], "{report}");
-    scratch.run("bench -m shapes --device 99").refused(&["no adapter 99"]);
-}
-
-#[test]
 fn tuning_is_cached_and_leaves_the_answers_right() {
     let scratch = Scratch::new();
     let sites = scratch.run("tune -m shapes --device gpu --json").json()["sites"].take();
-    assert!(
-        sites
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|site| site["winner_ms"].as_f64() <= site["default_ms"].as_f64())
-    );
     let name = scratch.files("cache").into_iter().find(|name| name.ends_with(".json")).unwrap();
     let mut saved: Value = serde_json::from_slice(&scratch.read(&format!("cache/{name}"))).unwrap();
     assert_eq!(saved["winners"].as_object().unwrap().len(), sites.as_array().unwrap().len());

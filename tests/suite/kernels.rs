@@ -16,7 +16,7 @@ use pix2seq_wgpu::runtime::cases::{Case, Product};
 use pix2seq_wgpu::runtime::{Executor, check};
 use pollster::block_on;
 
-use crate::support::{device, offered};
+use crate::support::offered;
 
 /// Checks each case in both precisions: on the CPU, and with every target that `vary` makes from the device's own.
 fn check_each(cases: impl IntoIterator<Item = Case>, vary: impl Fn(&Case, Target) -> Vec<Target>) {
@@ -54,13 +54,6 @@ fn convolution(size: usize, stride: usize) -> Product {
 }
 
 #[test]
-fn every_offered_fast_path_passes_its_check() {
-    let (gpu, trusted) = device().target(true).unwrap();
-    assert_eq!(trusted.capabilities.subgroups, gpu.offered.subgroups);
-    assert_eq!(trusted.capabilities.cooperative.is_some(), gpu.offered.cooperative.is_some());
-}
-
-#[test]
 fn matmul_in_every_tile() {
     let shapes =
         [(1, 1, 1), (7, 13, 5), (129, 17, 129), (65, 129, 65), (33, 257, 33), (17, 67, 17), (128, 128, 128)];
@@ -74,15 +67,14 @@ fn matmul_in_every_tile() {
 /// Mesa's software driver computes NVIDIA's 16×16 fragments without listing them, and with its 8 lanes it also
 /// stands for a driver that makes more subgroups than a kernel asked for.
 #[test]
-#[ignore = "needs lavapipe 26 or later; tools/test drivers"]
+#[ignore = "needs lavapipe 26 or later; tools/test ci"]
 fn cooperative_kernels_as_other_gpus_would_run_them() {
     let (gpu, mut target) = offered(true);
     assert!(target.capabilities.cooperative.is_some() && gpu.info.name.contains("llvmpipe"));
     for (size, lanes) in [(16, 32), (16, 64), (8, 32)] {
         target.capabilities.cooperative = Some(Cooperative { size, lanes });
-        for case in
-            [Case::matmul([1, 13, 11, 24], 137, convolution(3, 1)), Case::attention([1, 67, 75], 2, 64)]
-        {
+        let product = Case::matmul([1, 13, 11, 24], 137, convolution(3, 1));
+        for case in [product, Case::attention([1, 67, 75], 2, 64), Case::rising_attention()] {
             for target in every_variant(&case, target.clone()).iter().filter(|t| t.forced[0].is_cooperative())
             {
                 block_on(case.check(&gpu, target)).unwrap_or_else(|error| panic!("{error}\nwith {target:?}"));
@@ -188,14 +180,7 @@ fn attention_in_every_variant() {
 
 #[test]
 fn attention_with_scores_that_keep_rising() {
-    // Each key's score is well above the last's, so every tile rescales; e^score itself would overflow.
-    let memory: Vec<f32> =
-        (0..200 * 64).map(|i| if i % 64 < 32 { (i / 64) as f32 / 8.0 } else { (i % 7) as f32 }).collect();
-    let case = |queries: usize| {
-        let query: Vec<f32> = (0..queries * 32).map(|i| [1.0, -1.0, 0.03125][i / 32 % 3]).collect();
-        Case::attention([1, queries, 200], 1, 32).with("memory", &memory).with("query", &query)
-    };
-    check_each([case(20)], every_variant);
+    check_each([Case::rising_attention()], every_variant);
 }
 
 #[test]

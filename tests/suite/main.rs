@@ -5,6 +5,7 @@ mod cli;
 mod convert;
 mod detr;
 mod download;
+mod drivers;
 mod eval;
 mod faults;
 mod fixtures;

@@ -37,7 +37,7 @@ pub fn device() -> &'static Device {
         let adapter = adapter();
         let opened = match std::env::var_os("PIX2SEQ_TEST_BASELINE") {
             Some(_) => block_on(adapter.request_device(&Default::default())).unwrap(),
-            None => block_on(gpu::request_device(&adapter)).unwrap(),
+            None => block_on(gpu::request_device(&adapter, gpu::COOPERATIVE)).unwrap(),
         };
         Device::from_wgpu(&adapter, opened).unwrap()
     });
