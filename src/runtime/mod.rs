@@ -17,8 +17,8 @@ pub use session::{Choices, Session, Shape};
 use crate::Result;
 use crate::graph::config::Architecture;
 
-/// Idle sessions that survive the planning of a new one, so that memory stays bounded over mixed sizes.
-const SPARE_SESSIONS: usize = 1;
+/// So that memory stays bounded over mixed sizes, and falls again after a crowd of callers.
+const MOST_IDLE: usize = 2;
 
 /// One model on one executor. Each caller borrows a session of its own, so threads share only the weights.
 pub struct Engine {
@@ -52,8 +52,8 @@ impl Engine {
         {
             return Some(idle.remove(index));
         }
-        let surplus = idle.len().saturating_sub(SPARE_SESSIONS);
-        idle.drain(..surplus);
+        // The new session will take one place.
+        keep_newest(&mut idle, MOST_IDLE - 1);
         None
     }
 
@@ -61,6 +61,10 @@ impl Engine {
     pub fn release(&self) {
         self.idle().clear();
     }
+}
+
+fn keep_newest(sessions: &mut Vec<Session>, most: usize) {
+    sessions.drain(..sessions.len().saturating_sub(most));
 }
 
 /// A session that goes back to its engine when dropped.
@@ -85,6 +89,25 @@ impl DerefMut for Lease<'_> {
 
 impl Drop for Lease<'_> {
     fn drop(&mut self) {
-        self.engine.idle().extend(self.session.take());
+        let mut idle = self.engine.idle();
+        idle.extend(self.session.take());
+        keep_newest(&mut idle, MOST_IDLE);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use pollster::block_on;
+
+    use super::*;
+
+    #[test]
+    fn a_crowd_of_callers_leaves_two_idle_sessions() {
+        let file = crate::ModelFile::shapes();
+        let engine = Engine::new(Executor::cpu(file.store(), false), file.manifest.architecture);
+        let lease =
+            |_| block_on(engine.session(Shape { batch: 1, size: [128; 2] }, Choices::default())).unwrap();
+        drop([0; 5].map(lease));
+        assert_eq!(engine.idle().len(), 2);
     }
 }
