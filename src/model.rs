@@ -20,7 +20,7 @@ use crate::graph::config::Architecture;
 use crate::graph::sequence::MAX_WINDOW;
 use crate::picture::{Frame, Region, check_size, flatten, letterbox};
 use crate::runtime::{Engine, Executor};
-use crate::{Batch, Device, ModelFile, Options, Result, Task, cpu, gpu, tasks};
+use crate::{Batch, Device, Error, ModelFile, Options, Result, Task, cpu, gpu, tasks};
 
 /// How weights and activations are stored. Sums, norms, softmax and logits are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -43,7 +43,8 @@ pub struct Model {
     pub(crate) engine: Engine,
     /// For pictures that overflow f16.
     wide: OnceLock<Engine>,
-    tokenizer: Option<SentencePieceProcessor>,
+    /// Read for the first caption.
+    tokenizer: OnceLock<Result<SentencePieceProcessor, String>>,
     suitable_batch: OnceLock<usize>,
     /// Halves whenever memory runs out.
     batch_ceiling: AtomicUsize,
@@ -77,14 +78,14 @@ impl Model {
             Precision::F16 => true,
             Precision::F32 => false,
         };
-        let (engine, tokenizer) = (engine(&file, device, half), file.read_tokenizer()?);
+        let engine = engine(&file, device, half);
         Ok(Self {
             file,
             device: device.clone(),
             precision,
             engine,
             wide: OnceLock::new(),
-            tokenizer,
+            tokenizer: OnceLock::new(),
             suitable_batch: OnceLock::new(),
             batch_ceiling: AtomicUsize::new(usize::MAX),
             window: None,
@@ -146,12 +147,12 @@ impl Model {
                 "{name} was not trained for the {task_name} task; multitask-640 was"
             );
         }
-        let can_spell = self.tokenizer.is_some() || self.file.is_generated() || !options.wants(Task::Caption);
-        ensure!(
-            can_spell,
-            Options,
-            "{name} has no tokenizer; put tokenizer.model in its folder and convert it again"
-        );
+        if options.wants(Task::Caption) && !self.file.is_generated() {
+            let advice = "put a whole tokenizer.model in its folder and convert it again";
+            self.tokenizer().map_err(|cause| {
+                Error::Options(format!("{name} cannot write captions: {cause}; {advice}"))
+            })?;
+        }
         ensure!(
             (0.0..=1.0).contains(&options.confidence),
             Options,
@@ -195,7 +196,7 @@ impl Model {
         let picture = flatten(picture);
         let (pixels, frame) = match &self.file.manifest.architecture {
             Architecture::Pix2seq(model) => letterbox(&picture, Region::of(&picture), model.image_size),
-            Architecture::Detr(model) => tasks::detr::prepare(model, &picture),
+            Architecture::Detr(model) => tasks::detr::prepare(model, &picture)?,
         };
         static PREPARED: AtomicU64 = AtomicU64::new(0);
         Ok(Input {
@@ -204,6 +205,10 @@ impl Model {
             frame,
             picture: options.wants(Task::Keypoints).then(|| picture.into_owned()),
         })
+    }
+
+    fn tokenizer(&self) -> Result<&SentencePieceProcessor, &String> {
+        self.tokenizer.get_or_init(|| self.file.read_tokenizer()).as_ref()
     }
 
     /// The f32 engine to turn to when f16 overflows, if the precision allows one.

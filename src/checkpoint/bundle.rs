@@ -63,9 +63,9 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// Whether a data file holds this weight, undamaged.
-    pub fn is_in(&self, data: &[u8]) -> bool {
-        data.get(self.range.clone()).is_some_and(|bytes| masked_checksum(bytes) == self.masked_checksum)
+    /// Whether these are the weight's bytes, whole and undamaged.
+    pub fn matches(&self, bytes: &[u8]) -> bool {
+        bytes.len() == self.range.len() && masked_checksum(bytes) == self.masked_checksum
     }
 }
 

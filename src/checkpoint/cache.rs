@@ -72,6 +72,8 @@ impl ModelFile {
             Some(Err(Error::Model(cause))) => {
                 progress(Progress::Status(&format!("{cause}; fetching it again")))
             }
+            #[cfg(feature = "download")]
+            Some(Ok(file)) => return published.complete(file, &cached, &mut progress),
             Some(opened) => return opened,
             None => {}
         }

@@ -1,8 +1,10 @@
-//! The published models, and a preset for each, since not all of them come with a config.
+//! The published models, and a preset for each, which fills in whatever its config lacks.
 
 use super::{Labels, Manifest};
 use crate::Error;
-use crate::graph::config::{Architecture, Backbone, Detr, Pix2Seq, Positions, Projection, ResNet, Stack};
+use crate::graph::config::{
+    Architecture, Backbone, Detr, Pix2Seq, Positions, Projection, ResNet, Resize, Stack,
+};
 use crate::tasks::Recipes;
 
 pub const SHAPES: &str = "shapes";
@@ -181,8 +183,8 @@ pub(super) fn detr_resnet_50() -> Detr {
         decoder: stack,
         queries: 100,
         classes: 91,
-        shortest_edge: 800,
-        longest_edge: 1333,
+        resize: Resize::Edges { shortest_edge: 800, longest_edge: 1333 },
+        padded: None,
         mean: [0.485, 0.456, 0.406],
         deviation: [0.229, 0.224, 0.225],
     }

@@ -1,21 +1,35 @@
 //! Reading and writing whole files.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 
-use memmap2::Mmap;
+use memmap2::MmapMut;
 use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
 use crate::error::ensure;
 use crate::{Error, Result};
 
-pub fn map(path: &Path) -> Result<Mmap> {
-    let file = File::open(path).map_err(Error::io(path))?;
-    // SAFETY: the mapping is only read, and this crate replaces files by renaming, never in place.
-    // Like any mapped reader, it relies on other programs not rewriting a model that is in use.
-    unsafe { Mmap::map(&file) }.map_err(Error::io(path))
+/// A copy of a file. A mapping would change, or vanish, when another program writes over the file.
+pub fn read(path: &Path) -> Result<MmapMut> {
+    read_range(path, 0..usize::MAX)
+}
+
+/// A copy of as much of `range` as the file has, aligned for any type.
+pub fn read_range(path: &Path, range: Range<usize>) -> Result<MmapMut> {
+    let attempt = || {
+        let mut file = File::open(path)?;
+        let mut bytes =
+            MmapMut::map_anon(range.end.min(file.metadata()?.len() as usize).saturating_sub(range.start))?;
+        // With small pages, most of the time would go to page faults.
+        #[cfg(target_os = "linux")]
+        let _ = bytes.advise(memmap2::Advice::HugePage);
+        file.seek(SeekFrom::Start(range.start as u64))?;
+        file.read_exact(&mut bytes).map(|()| bytes)
+    };
+    attempt().map_err(Error::io(path))
 }
 
 /// UTF-8, or whatever a byte order mark says.

@@ -12,6 +12,14 @@ use super::cache::Progress;
 use super::catalog::{DETR, Published};
 use crate::{Error, Result};
 
+/// The extension of an empty file beside a cached model that follows its config and has any tokenizer that it needs.
+const COMPLETE: &str = "complete";
+
+fn mark(cached: &Path, is_complete: bool) {
+    let marker = cached.with_extension(COMPLETE);
+    _ = if is_complete { fs::write(marker, []) } else { fs::remove_file(marker) };
+}
+
 impl Published {
     pub(super) fn fetch(&self, cached: &Path, progress: &mut dyn FnMut(Progress)) -> Result<ModelFile> {
         let staging = cached.with_extension("download");
@@ -29,18 +37,23 @@ impl Published {
             lock.lock().map_err(Error::io(&lock_path))?;
         }
         if let Ok(landed) = ModelFile::open(cached) {
-            return Ok(landed);
+            return self.complete(landed, cached, progress);
         }
 
         fs::create_dir_all(&staging).map_err(Error::io(&staging))?;
-        let (base, _) = self.origin();
         progress(Progress::Status(&format!(
             "fetching {} ({} MB)",
             self.name,
             self.bytes().div_ceil(1_000_000)
         )));
-        let fetch = if self.is_detr() { hub::fetch } else { bucket::fetch };
-        let file = fetch(self, &base, &staging, progress).map_err(|error| self.explain(error))?;
+        let mut bucket = bucket::Folder::new(self);
+        let file = if self.is_detr() {
+            hub::fetch(self, &staging, progress)
+        } else {
+            bucket.fetch(&staging, progress)
+        };
+        let mut file = file.map_err(|error| self.explain(error, bucket.client.refusal))?;
+        let is_complete = self.has_tokenizer(&mut bucket, &mut file, progress);
 
         // Converted inside the staging folder, so that an interrupted attempt leaves nothing elsewhere.
         let converted = staging.join("converted.safetensors");
@@ -48,11 +61,83 @@ impl Published {
         drop(file);
         fs::rename(&converted, cached).map_err(Error::io(cached))?;
         fs::remove_dir_all(&staging).map_err(Error::io(&staging))?;
+        mark(cached, is_complete);
         ModelFile::open(cached)
     }
 
-    fn explain(&self, error: Error) -> Error {
+    /// Makes a cached model obey its folder's config, and gives it any tokenizer that it lacks. No weights are
+    /// fetched. Once that has worked it is never done again, and until then the model runs as it is.
+    pub(super) fn complete(
+        &self,
+        file: ModelFile,
+        cached: &Path,
+        progress: &mut dyn FnMut(Progress),
+    ) -> Result<ModelFile> {
+        if self.is_detr() || cached.with_extension(COMPLETE).exists() {
+            return Ok(file);
+        }
+        let mut bucket = bucket::Folder::new(self);
+        bucket.client.insists = false;
+        let mut revised = match bucket
+            .manifest(file.manifest.clone())
+            .and_then(|manifest| file.clone().described_by(manifest))
+        {
+            Ok(revised) => revised,
+            Err(Error::Download(cause)) => {
+                progress(Progress::Status(&format!(
+                    "{} is not yet checked against its config.json: {cause}",
+                    self.name
+                )));
+                return Ok(file);
+            }
+            Err(error) => {
+                return Err(Error::Model(format!(
+                    "{} does not fit its folder in the bucket: {error}",
+                    self.name
+                )));
+            }
+        };
+        if revised.manifest != file.manifest {
+            progress(Progress::Status(&format!(
+                "{} now follows its config.json, so its results may change",
+                self.name
+            )));
+        }
+        let is_complete = self.has_tokenizer(&mut bucket, &mut revised, progress);
+        let is_unchanged = (&revised.manifest, &revised.tokenizer) == (&file.manifest, &file.tokenizer);
+        // A cache that cannot be written only means doing this again.
+        mark(cached, (is_unchanged || revised.save(cached).is_ok()) && is_complete);
+        Ok(revised)
+    }
+
+    /// Fetches any tokenizer that the model lacks. Only captions need one, so a failure is only told.
+    fn has_tokenizer(
+        &self,
+        bucket: &mut bucket::Folder,
+        file: &mut ModelFile,
+        progress: &mut dyn FnMut(Progress),
+    ) -> bool {
+        let tell = |error| {
+            progress(Progress::Status(&format!("{} cannot write captions for now: {error}", self.name)))
+        };
+        bucket.add_tokenizer(file).map_err(tell).is_ok()
+    }
+
+    /// Checks the model's config against its index, and fetches no weights.
+    #[doc(hidden)]
+    pub fn survey(&self, staging: &Path) -> Result<super::Manifest> {
+        Ok(bucket::Folder::new(self).survey(staging)?.manifest)
+    }
+
+    fn explain(&self, error: Error, refusal: Option<u16>) -> Error {
         let (Error::Download(cause) | Error::Model(cause)) = &error else { return error };
+        if refusal == Some(403) {
+            return Error::Download(format!(
+                "cannot fetch {}: {cause}, so the bucket may no longer be public. Set PIX2SEQ_BUCKET_URL to a mirror of it, \
+                 or run `pix2seq-wgpu convert` on a copy of its folder {}",
+                self.name, self.location
+            ));
+        }
         let hub = if self.is_detr() {
             String::new()
         } else {

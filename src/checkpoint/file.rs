@@ -58,9 +58,14 @@ impl ModelFile {
             (Architecture::Detr(_), None) => {}
             _ => return Err(Error::Model("its tasks do not suit its architecture".into())),
         }
-        let file = Self { manifest, tokenizer, weights: Weights::Stored(Arc::new(tensors)) };
-        file.read_tokenizer()?;
-        Ok(file)
+        Ok(Self { manifest, tokenizer, weights: Weights::Stored(Arc::new(tensors)) })
+    }
+
+    /// The same weights under another description, if that suits them.
+    #[cfg(feature = "download")]
+    pub(super) fn described_by(self, manifest: Manifest) -> Result<Self> {
+        let Weights::Stored(tensors) = &self.weights else { unreachable!("only stored models are cached") };
+        Self::new(manifest, Tensors(tensors.0.clone()), self.tokenizer)
     }
 
     /// The built-in model. It knows only triangles, circles and squares.
@@ -206,10 +211,11 @@ impl ModelFile {
         }
     }
 
-    pub(crate) fn read_tokenizer(&self) -> Result<Option<SentencePieceProcessor>> {
-        let read = self.tokenizer.as_deref().map(SentencePieceProcessor::from_serialized_model);
-        read.transpose()
-            .map_err(|error| Error::Model(format!("{TOKENIZER} is not a SentencePiece model ({error})")))
+    /// The error is a cause. It only matters to captions.
+    pub(crate) fn read_tokenizer(&self) -> Result<SentencePieceProcessor, String> {
+        let bytes = self.tokenizer.as_deref().ok_or("it has no tokenizer")?;
+        SentencePieceProcessor::from_serialized_model(bytes)
+            .map_err(|error| format!("its tokenizer is not a SentencePiece model ({error})"))
     }
 
     #[doc(hidden)]

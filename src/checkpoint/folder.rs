@@ -1,19 +1,18 @@
 //! Opens a model from a path: a converted file, a TensorFlow checkpoint's folder, or a DETR folder.
 
-mod detr;
+pub(super) mod detr;
 mod fields;
 pub mod google;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::disk::{map, read_json, read_text};
+use super::disk::{read, read_json, read_range, read_text};
 use super::file::TOKENIZER;
-use super::tensors::{Block, Located, Tensors};
-use super::{Labels, Manifest, ModelFile, bundle};
+use super::tensors::{Located, Tensors};
+use super::{Labels, ModelFile, bundle};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -28,7 +27,7 @@ impl ModelFile {
             .extension()
             .is_some_and(|end| end == "index" || end.as_encoded_bytes().starts_with(b"data-"));
         ensure!(!is_part, Model, "{}: part of a checkpoint; give its folder instead", path.display());
-        Self::from_bytes(map(path)?).map_err(Error::within(path))
+        Self::from_bytes(read(path)?).map_err(Error::within(path))
     }
 
     /// Opens a checkpoint's folder. `labels` is a JSON file to use in place of its `labels.json`.
@@ -44,10 +43,6 @@ impl ModelFile {
         if let Some(path) = labels.or(own_labels.exists().then_some(&own_labels)) {
             manifest.labels = Labels::from_json(read_json(path)?).map_err(Error::within(path))?;
         }
-        Self::assemble(folder, manifest, tensors)
-    }
-
-    pub(super) fn assemble(folder: &Path, manifest: Manifest, tensors: Tensors) -> Result<Self> {
         let path = folder.join(TOKENIZER);
         let tokenizer = path.exists().then(|| std::fs::read(&path).map_err(Error::io(&path))).transpose()?;
         Self::new(manifest, tensors, tokenizer.map(Arc::from)).map_err(Error::within(folder))
@@ -61,20 +56,17 @@ pub(super) fn read_bundle(folder: &Path) -> Result<Tensors> {
     let prefix = bundle::prefix(&text).map_err(Error::within(&state))?;
     let index = folder.join(format!("{prefix}.index"));
 
-    let (mut tensors, mut shards) = (Tensors::default(), BTreeMap::<String, Block>::new());
-    for (key, entry) in bundle::weights(&map(&index)?).map_err(Error::within(&index))? {
+    let load = |(key, entry): (String, bundle::Entry)| {
         let path = folder.join(format!("{prefix}{}", entry.suffix));
-        if !shards.contains_key(&entry.suffix) {
-            shards.insert(entry.suffix.clone(), Arc::new(map(&path)?));
-        }
-        let block = shards[&entry.suffix].clone();
+        let bytes = read_range(&path, entry.range.clone())?;
         ensure!(
-            entry.is_in((*block).as_ref()),
+            entry.matches(&bytes),
             Model,
             "{}: tensor {key} is cut short or damaged (wrong checksum)",
             path.display()
         );
-        tensors.0.insert(key, Located { shape: entry.shape, block, range: entry.range });
-    }
-    Ok(tensors)
+        Ok((key, Located { shape: entry.shape, range: 0..bytes.len(), block: Arc::new(bytes) }))
+    };
+    let weights = bundle::weights(&read(&index)?).map_err(Error::within(&index))?;
+    weights.into_iter().map(load).collect::<Result<_>>().map(Tensors)
 }

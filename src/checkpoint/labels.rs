@@ -25,7 +25,21 @@ pub struct Label {
 
 /// A model's classes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Vec<Label>")]
 pub struct Labels(Vec<Label>);
+
+impl TryFrom<Vec<Label>> for Labels {
+    type Error = Error;
+
+    /// They may come in any order, but no id twice.
+    fn try_from(mut labels: Vec<Label>) -> Result<Self> {
+        labels.sort_by_key(|label| label.id);
+        for pair in labels.windows(2) {
+            ensure!(pair[0].id != pair[1].id, Model, "class id {} has two labels", pair[0].id);
+        }
+        Ok(Self(labels))
+    }
+}
 
 impl Labels {
     pub(crate) fn coco() -> Self {
@@ -43,13 +57,7 @@ impl Labels {
             _ => serde_json::from_value::<Vec<Label>>(json),
         };
         let forms = r#"{"categories": [{"id": 1, "name": "cat"}]} or {"1": "cat"}"#;
-        let mut labels =
-            labels.map_err(|error| Error::Model(format!("labels must look like {forms} ({error})")))?;
-        labels.sort_by_key(|label| label.id);
-        for pair in labels.windows(2) {
-            ensure!(pair[0].id != pair[1].id, Model, "class id {} has two labels", pair[0].id);
-        }
-        Ok(Self(labels))
+        labels.map_err(|error| Error::Model(format!("labels must look like {forms} ({error})")))?.try_into()
     }
 
     /// In order of id.

@@ -80,7 +80,7 @@ pub fn expect(found: &BTreeMap<&str, (&[usize], usize)>, expected: &BTreeSet<Sto
 impl Store for Tensors {
     fn values(&self, tensor: &Stored) -> Cow<'_, [f32]> {
         let bytes = self.0[&tensor.key].bytes();
-        // TensorFlow does not align its tensors.
+        // A caller's own bytes need not be aligned.
         bytemuck::try_cast_slice(bytes)
             .map_or_else(|_| bytemuck::pod_collect_to_vec(bytes).into(), Cow::Borrowed)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use pix2seq_wgpu::Detection;
-use pix2seq_wgpu::checkpoint::disk::{map, replace};
+use pix2seq_wgpu::checkpoint::disk::{read, replace};
 use pix2seq_wgpu::image::codecs::{png::PngEncoder, webp::WebPEncoder};
 use pix2seq_wgpu::image::{DynamicImage, ImageEncoder, ImageFormat, RgbImage};
 
@@ -19,7 +19,7 @@ const SIGNATURE: &[u8] = b"II*\0\x08\0\0\0\x01\0\x31\x01\x02\0\x0d\0\0\0\x1a\0\0
 fn is_signed(path: &Path) -> bool {
     let has_signature = |bytes: &[u8]| bytes.windows(SIGNATURE.len()).any(|window| window == SIGNATURE);
     // WebP, and the formats without EXIF, have it at the end.
-    map(path).is_ok_and(|file| file.chunks(512).take(1).chain(file.rchunks(512).take(1)).any(has_signature))
+    read(path).is_ok_and(|file| file.chunks(512).take(1).chain(file.rchunks(512).take(1)).any(has_signature))
 }
 
 /// In the format that the name promises, or else in the input's own.

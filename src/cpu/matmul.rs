@@ -78,7 +78,7 @@ fn gather_patch(op: &Matmul, window: Window, x: &[f32], row: usize, patch: &mut 
     let (image, cell) = (row / op.out.tokens(), row % op.out.tokens());
     let (top, left) = (cell / op.out.width * window.stride, cell % op.out.width * window.stride);
     let skipped = window.before[1].saturating_sub(left);
-    let start = left + skipped - window.before[1];
+    let start = (left + skipped - window.before[1]).min(input.width);
     let kept = (window.size - skipped).min(input.width - start);
     for (y, line) in (top..).zip(patch.chunks_mut(window.size * channels)) {
         let y = y.wrapping_sub(window.before[0]);

@@ -9,6 +9,8 @@ use super::{Graph, Stored, decoder, detr, encoder};
 use crate::Result;
 use crate::error::ensure;
 
+/// Of a model's input, in pixels.
+pub const MAX_SIDE: usize = 4096;
 /// The most values in one image's largest activation. Every published model needs under a tenth of it.
 const MAX_ACTIVATION: usize = 1 << 29;
 const MAX_PARAMETERS: usize = 1 << 31;
@@ -116,10 +118,46 @@ pub struct Detr {
     pub queries: usize,
     /// Not counting "no object".
     pub classes: usize,
-    pub shortest_edge: usize,
-    pub longest_edge: usize,
+    #[serde(flatten)]
+    pub resize: Resize,
+    /// The `[height, width]` that the resized picture is padded to, below and to the right.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub padded: Option<[usize; 2]>,
     pub mean: [f32; 3],
     pub deviation: [f32; 3],
+}
+
+/// How DETR resizes a picture, in the words of transformers' `size`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Resize {
+    /// The shorter side becomes `shortest_edge`, unless the longer would then pass `longest_edge`.
+    Edges { shortest_edge: usize, longest_edge: usize },
+    /// As large as fits, in proportion.
+    Within { max_height: usize, max_width: usize },
+    /// Stretched.
+    Exact { height: usize, width: usize },
+    /// Not at all.
+    Never {},
+}
+
+impl Detr {
+    /// `[height, width]` of a usual photo's input, for which kernels are chosen.
+    pub fn typical_size(&self) -> [usize; 2] {
+        match self.resize {
+            Resize::Edges { shortest_edge, .. } => [shortest_edge, shortest_edge * 4 / 3],
+            _ => self.large_size(),
+        }
+    }
+
+    fn large_size(&self) -> [usize; 2] {
+        match self.resize {
+            Resize::Edges { shortest_edge: height, longest_edge: width }
+            | Resize::Within { max_height: height, max_width: width }
+            | Resize::Exact { height, width } => [height, width],
+            Resize::Never {} => self.padded.unwrap_or([800, 1333]),
+        }
+    }
 }
 
 fn within(name: &str, value: usize, least: usize, most: usize) -> Result<()> {
@@ -169,14 +207,14 @@ impl Architecture {
             Self::Pix2seq(model) => {
                 vec![encoder::encoder(model, 1), decoder::pass(model, Decoding::single(model.max_length))]
             }
-            Self::Detr(model) => vec![detr::detr(model, [model.shortest_edge, model.longest_edge])],
+            Self::Detr(model) => vec![detr::detr(model, model.large_size())],
         }
     }
 
     fn validate(&self) -> Result<()> {
         let (encoder, decoder) = match self {
             Self::Pix2seq(model) => {
-                model.image_size.iter().try_for_each(|&side| within("image_size", side, 1, 4096))?;
+                model.image_size.iter().try_for_each(|&side| within("image_size", side, 1, MAX_SIDE))?;
                 within("vocab_size", model.vocabulary, 128, 1 << 19)?;
                 within("max_seq_len", model.max_length, 2, 16_384)?;
                 match &model.backbone {
@@ -192,8 +230,11 @@ impl Architecture {
                 model.resnet.validate()?;
                 within("num_queries", model.queries, 1, 4096)?;
                 within("the class count", model.classes, 1, 65_536)?;
-                within("longest_edge", model.longest_edge, 1, 4096)?;
-                within("shortest_edge", model.shortest_edge, 1, model.longest_edge)?;
+                let mut sides = model.large_size().into_iter().chain(model.padded.into_iter().flatten());
+                sides.try_for_each(|side| within("a side in size or pad_size", side, 1, MAX_SIDE))?;
+                if let Resize::Edges { shortest_edge, longest_edge } = model.resize {
+                    within("shortest_edge", shortest_edge, 1, longest_edge)?;
+                }
                 ensure!(
                     model.deviation.iter().all(|&value| value > 0.0),
                     Model,

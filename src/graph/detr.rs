@@ -16,7 +16,7 @@ pub const BACKBONE: &str = "model.backbone.conv_encoder.model";
 
 /// The graph for one picture of `[height, width]`.
 pub fn detr(model: &Detr, size: [usize; 2]) -> Graph {
-    let typical = at_size(model, [model.shortest_edge, model.shortest_edge * 4 / 3]);
+    let typical = at_size(model, model.typical_size());
     Graph { typical: Some(Box::new(typical)), ..at_size(model, size) }
 }
 
@@ -24,8 +24,12 @@ fn at_size(model: &Detr, [height, width]: [usize; 2]) -> Graph {
     let mut graph = Graph::default();
     let (g, channels) = (&mut graph, model.encoder.width);
     let image = g.named(PIXELS, [1, height, width, 3], Raw);
-    let x = resnet(g, image, &model.resnet, Pooling::Symmetric, convolution);
-    let mut x = g.matmul(x, dense("model.input_projection", &[channels, x.channels, 1, 1])).store(Full);
+    let padded = model.padded.unwrap_or([height, width]);
+    let x = resnet(g, image, padded, &model.resnet, Pooling::Symmetric, convolution);
+    // Attention never looks at the padding's cells, so they are dropped here.
+    let kept = [cells_within(height, padded[0], x.height), cells_within(width, padded[1], x.width)];
+    let projection = dense("model.input_projection", &[channels, x.channels, 1, 1]);
+    let mut x = g.matmul(x, projection).on_grid(kept).store(Full);
 
     let cells = g.constant(Weight::codes(Codes::Detr([x.height, x.width]), channels));
     for layer in 0..model.encoder.layers {
@@ -58,6 +62,11 @@ fn at_size(model: &Detr, [height, width]: [usize; 2]) -> Graph {
     let boxes = g.matmul(x, dense("bbox_predictor.layers.2", &[4, channels])).store(Full);
     g.output(BOX_LOGITS, boxes);
     graph
+}
+
+/// How many of the `cells` along a `padded` side begin within the picture. It is in f32, as PyTorch's nearest resize is.
+fn cells_within(picture: usize, padded: usize, cells: usize) -> usize {
+    (0..cells).filter(|&cell| ((cell as f32 * (padded as f32 / cells as f32)) as usize) < picture).count()
 }
 
 /// `sources` feed the queries, keys and values.

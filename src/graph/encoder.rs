@@ -38,7 +38,7 @@ fn stem(g: &mut Graph, image: Tensor, model: &Pix2Seq) -> Tensor {
     let width = model.encoder.width;
     let (x, owner) = match &model.backbone {
         Backbone::Resnet(config) => {
-            let x = resnet(g, image, config, Pooling::Same, convolution);
+            let x = resnet(g, image, model.image_size, config, Pooling::Same, convolution);
             g.landmark("backbone", x);
             let projection = dense("encoder/stem_projection", &[x.channels], &[width]);
             (g.matmul(x, projection).store(Full), "encoder/rest")

@@ -44,6 +44,9 @@ pub struct Window {
 }
 
 impl Window {
+    /// Each cell by itself.
+    pub const POINT: Self = Self { size: 1, stride: 1, before: [0; 2], after: 0 };
+
     pub fn new(size: usize, stride: usize, padding: usize) -> Self {
         Self { size, stride, before: [padding; 2], after: padding }
     }
@@ -192,14 +195,20 @@ pub struct Product<'a> {
     graph: &'a mut Graph,
     x: Tensor,
     linear: Linear,
-    window: Option<Window>,
+    window: Window,
+    grid: Option<[usize; 2]>,
     residual: Option<Tensor>,
     activation: Activation,
 }
 
 impl Product<'_> {
     pub fn over(self, window: Window) -> Self {
-        Self { window: Some(window).filter(|window| *window != Window::new(1, 1, 0)), ..self }
+        Self { window, ..self }
+    }
+
+    /// Sets the output's height and width: the window stops early, or slides on over zeros.
+    pub fn on_grid(self, grid: [usize; 2]) -> Self {
+        Self { grid: Some(grid), ..self }
     }
 
     pub fn plus(self, residual: Tensor) -> Self {
@@ -211,10 +220,13 @@ impl Product<'_> {
     }
 
     pub fn store(self, kind: Kind) -> Tensor {
-        let Self { graph, x, linear, window, residual, activation } = self;
-        let slide = window.unwrap_or(Window::new(1, 1, 0));
-        assert_eq!(linear.weight.rows, slide.size * slide.size * x.channels, "{x:?} · {:?}", linear.weight);
-        let out = graph.tensor(slide.output(x, linear.weight.columns), kind, Role::Scratch);
+        let Self { graph, x, linear, window, grid, residual, activation } = self;
+        assert_eq!(linear.weight.rows, window.size * window.size * x.channels, "{x:?} · {:?}", linear.weight);
+        let [batch, height, width, channels] = window.output(x, linear.weight.columns);
+        let [height, width] = grid.unwrap_or([height, width]);
+        let out = graph.tensor([batch, height, width, channels], kind, Role::Scratch);
+        let is_row_by_row = window == Window::POINT && [height, width] == [x.height, x.width];
+        let window = (!is_row_by_row).then_some(window);
         assert!(residual.is_none_or(|added| added.values() == out.values()), "{out:?} + {residual:?}");
         graph.ops.push(Op::Matmul(Matmul { x, linear, window, residual, activation, out }));
         out
@@ -227,7 +239,15 @@ impl Graph {
     }
 
     pub fn matmul(&mut self, x: Tensor, linear: Linear) -> Product<'_> {
-        Product { graph: self, x, linear, window: None, residual: None, activation: Activation::None }
+        Product {
+            graph: self,
+            x,
+            linear,
+            window: Window::POINT,
+            grid: None,
+            residual: None,
+            activation: Activation::None,
+        }
     }
 
     pub fn max_pool(&mut self, x: Tensor, window: Window) -> Tensor {

@@ -21,16 +21,19 @@ pub enum Pooling {
     Symmetric,
 }
 
+/// The image counts as `padded` with zeros to that height and width.
 /// `convolution(site, [size, inputs, outputs])` gives a kernel with its BatchNorm folded in.
 pub fn resnet(
     g: &mut Graph,
     image: Tensor,
+    padded: [usize; 2],
     config: &ResNet,
     pooling: Pooling,
     convolution: impl Fn(Site, [usize; 3]) -> Linear,
 ) -> Tensor {
     let stem = convolution(Site::Stem, [7, 3, config.width]);
-    let x = g.matmul(image, stem).over(Window::new(7, 2, 3)).then(Relu).store(Compact); // [H/2, W/2, 64]
+    let grid = padded.map(|side| side.div_ceil(2));
+    let x = g.matmul(image, stem).over(Window::new(7, 2, 3)).on_grid(grid).then(Relu).store(Compact); // [H/2, W/2, 64]
     let before = match pooling {
         Pooling::Same => [x.height % 2, x.width % 2],
         Pooling::Symmetric => [1, 1],

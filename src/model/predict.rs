@@ -167,8 +167,8 @@ impl Model {
                 .sequences
                 .extend(keypoints::run((engine, choices), most, picture, &mut objects, task, context).await?);
         }
-        if let (Some(task), Some(records), Some(tokenizer)) =
-            (recipes.caption, generated.caption, &self.tokenizer)
+        if let Some((task, records)) = recipes.caption.zip(generated.caption)
+            && let Ok(tokenizer) = self.tokenizer()
         {
             let (text, sequence) = caption::read(finite(records)?, task, recipes.vocabulary, tokenizer)?;
             prediction.caption = Some(text);

@@ -20,7 +20,7 @@ impl Workload {
     pub fn new(model: &Model, batch: usize) -> Self {
         let size = match &model.engine.architecture {
             Architecture::Pix2seq(model) => model.image_size,
-            Architecture::Detr(model) => [model.shortest_edge, model.shortest_edge * 4 / 3],
+            Architecture::Detr(model) => model.typical_size(),
         };
         let generation = model.file().manifest().tasks.and_then(|recipes| {
             recipes.detect.map(|Detect { recipe, objects, .. }| (recipes.vocabulary, recipe, 5 * objects))

@@ -18,7 +18,7 @@ pub fn matmul(op: &Matmul, x: &[f32], weight: &[f32], bias: &[f32], residual: Op
     let mut out = vec![];
     for row in 0..op.out.rows() {
         let mut sums: Vec<f64> = bias.iter().map(|&bias| bias.into()).collect();
-        for (tap, source) in taps(op.x, op.window.unwrap_or(Window::new(1, 1, 0)), op.out, row).enumerate() {
+        for (tap, source) in taps(op.x, op.window.unwrap_or(Window::POINT), op.out, row).enumerate() {
             let Some(source) = source else { continue };
             for channel in 0..channels {
                 let value = f64::from(x[source * channels + channel]);

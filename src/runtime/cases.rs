@@ -29,13 +29,15 @@ pub struct Product {
     pub window: Option<Window>,
     pub activation: Activation,
     pub residual: bool,
+    /// The output's height and width, where they are not the window's own.
+    pub grid: Option<[usize; 2]>,
     /// Of the input and the output.
     pub kinds: [Kind; 2],
 }
 
 impl Product {
     pub const PLAIN: Self =
-        Self { window: None, activation: Activation::None, residual: false, kinds: [Compact; 2] };
+        Self { window: None, activation: Activation::None, residual: false, grid: None, kinds: [Compact; 2] };
 }
 
 pub const GREEDY: Sampler = Sampler {
@@ -80,12 +82,15 @@ impl Case {
     pub fn matmul(shape: [usize; 4], columns: usize, product: Product) -> Self {
         let mut case = Self::new(format!("matmul {shape:?} to {columns}, {product:?}"));
         let x = case.input("x", shape, product.kinds[0]);
-        let window = product.window.unwrap_or(Window::new(1, 1, 0));
+        let window = product.window.unwrap_or(Window::POINT);
         let weight = Weight::matrix("kernel".into(), &[window.size, window.size, x.channels], &[columns]);
         let residual =
             product.residual.then(|| case.input("residual", window.output(x, columns), product.kinds[1]));
         let linear = Linear { weight, bias: Weight::vector("bias".into(), columns) };
         let mut out = case.graph.matmul(x, linear).over(window).then(product.activation);
+        if let Some(grid) = product.grid {
+            out = out.on_grid(grid);
+        }
         if let Some(residual) = residual {
             out = out.plus(residual);
         }

@@ -4,7 +4,7 @@ use image::RgbImage;
 
 use super::rounded;
 use crate::error::ensure;
-use crate::graph::config::Detr;
+use crate::graph::config::{Detr, MAX_SIDE, Resize};
 use crate::graph::detr::{BOX_LOGITS, CLASS_LOGITS};
 use crate::picture::{Frame, Region, resize};
 use crate::runtime::Session;
@@ -34,10 +34,23 @@ pub fn accept(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// `[width, height]` with the shorter side at `shortest_edge`, unless the longer would then pass `longest_edge`.
+/// The `[width, height]` that a picture of this `size` is resized to.
 pub fn input_size(model: &Detr, size: [u32; 2]) -> [u32; 2] {
+    match model.resize {
+        Resize::Edges { shortest_edge, longest_edge } => {
+            by_edges(size, shortest_edge as f64, longest_edge as f64)
+        }
+        Resize::Within { max_height, max_width } => {
+            let scale = (max_width as f64 / f64::from(size[0])).min(max_height as f64 / f64::from(size[1]));
+            size.map(|side| ((f64::from(side) * scale) as u32).max(1))
+        }
+        Resize::Exact { height, width } => [width as u32, height as u32],
+        Resize::Never {} => size,
+    }
+}
+
+fn by_edges(size: [u32; 2], shortest: f64, longest: f64) -> [u32; 2] {
     let (short, long) = (f64::from(size[0].min(size[1])), f64::from(size[0].max(size[1])));
-    let (shortest, longest) = (model.shortest_edge as f64, model.longest_edge as f64);
     let exact = if long / short * shortest > longest { longest * short / long } else { shortest };
     let new_short = exact.round_ties_even();
     if new_short == short && long <= 2.0 * longest {
@@ -47,16 +60,25 @@ pub fn input_size(model: &Detr, size: [u32; 2]) -> [u32; 2] {
     if size[0] < size[1] { [short, long] } else { [long, short] }
 }
 
-pub fn prepare(model: &Detr, picture: &RgbImage) -> (Vec<f32>, Frame) {
+/// The graph does any padding. As in transformers, boxes are fractions of the picture without it.
+pub fn prepare(model: &Detr, picture: &RgbImage) -> Result<(Vec<f32>, Frame)> {
     let region = Region::of(picture);
     let resized = input_size(model, region.size);
+    let room = model.padded.or(matches!(model.resize, Resize::Never {}).then_some([MAX_SIDE; 2]));
+    if let ([width, height], Some([most_height, most_width])) = (resized, room) {
+        ensure!(
+            width as usize <= most_width && height as usize <= most_height,
+            Picture,
+            "the model would take it at {width}×{height}, and has room for {most_width}×{most_height}; shrink the picture"
+        );
+    }
     let mut pixels = resize(picture, region, resized);
     for pixel in pixels.chunks_mut(3) {
         (0..3).for_each(|channel| {
             pixel[channel] = (pixel[channel] - model.mean[channel]) / model.deviation[channel]
         });
     }
-    (pixels, Frame { original: region.size, resized, padded: resized })
+    Ok((pixels, Frame { original: region.size, resized, padded: resized }))
 }
 
 /// The queries that the options keep, best first. The session has run. Boxes are not clipped.

@@ -22,7 +22,8 @@ fn tensors_match(on: On) {
     let (file, expected) = (file(), Expected::open("detr/photo.safetensors"));
     let Architecture::Detr(model) = &file.manifest().architecture else { panic!("not DETR") };
     let (pixels, frame) =
-        tasks::detr::prepare(model, &picture::open(fixture("full-size/photo.png")).unwrap().into_rgb8());
+        tasks::detr::prepare(model, &picture::open(fixture("full-size/photo.png")).unwrap().into_rgb8())
+            .unwrap();
     assert_eq!([frame.padded[1], frame.padded[0]][..], expected.get::<u32>("input_size"));
 
     let (executor, size) = (on.executor(file.store()), [frame.padded[1] as usize, frame.padded[0] as usize]);
@@ -116,6 +117,33 @@ fn a_users_folder_converts_with_its_own_labels() {
     let ran = scratch.run("run a.png -m own.safetensors --device cpu --json");
     assert!(ran.stderr.contains("(DETR)"));
     assert_eq!(ran.json()["detections"][0]["label"], "own 1");
+}
+
+#[test]
+#[ignore = "needs Hugging Face; tools/test"]
+fn each_way_to_resize_and_pad_matches_transformers() {
+    let scratch = fine_tuned(1, 1);
+    scratch.write("a.png", std::fs::read(fixture("full-size/photo.png")).unwrap());
+    for case in json_fixture("detr/sizes.json").as_array().unwrap() {
+        scratch.write("model/preprocessor_config.json", case["preprocessor"].to_string());
+        ModelFile::open(scratch.path("model")).unwrap().save(scratch.path("own.safetensors")).unwrap();
+        let found =
+            scratch.run("run a.png -m own.safetensors --device cpu --json").json()["detections"].take();
+        let [found, expected] = [&found, &case["detections"]].map(|objects| objects.as_array().unwrap());
+        assert_eq!(found.len(), expected.len(), "{case}");
+        for (found, expected) in found.iter().zip(expected) {
+            let gap = |pointer: &str| {
+                (found.pointer(pointer).unwrap().as_f64().unwrap()
+                    - expected.pointer(pointer).unwrap().as_f64().unwrap())
+                .abs()
+            };
+            let is_near = (0..4).all(|side| gap(&format!("/box/{side}")) < 0.1) && gap("/score") < 1e-3;
+            assert!(is_near && gap("/class_id") == 0.0, "{found} in {case}");
+        }
+    }
+    let cramped = json!({ "do_resize": false, "pad_size": { "height": 400, "width": 400 } });
+    scratch.write("model/preprocessor_config.json", cramped.to_string());
+    scratch.run("run a.png -m model --device cpu").refused(&["451×300", "400×400"]);
 }
 
 #[test]

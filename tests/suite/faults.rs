@@ -2,7 +2,7 @@
 
 use pix2seq_wgpu::checkpoint::bundle;
 use pix2seq_wgpu::graph::sequence::hash;
-use pix2seq_wgpu::{Batch, Device, Error, Model, ModelFile, Options, Precision, picture, wgpu};
+use pix2seq_wgpu::{Batch, Device, Error, Model, ModelFile, Options, Precision, Task, picture, wgpu};
 use pollster::block_on;
 use serde_json::{Value, json};
 
@@ -53,10 +53,11 @@ fn a_damaged_checkpoint_never_panics_or_changes_a_weight() {
         let (bytes, mut refusals) = (scratch.read(&name), 0);
         for seed in 0..150 {
             scratch.write(&name, damage(&bytes, seed));
-            match ModelFile::open(&folder) {
-                Ok(file) => assert!(has_weights_of(&file, &original), "{name}, seed {seed}"),
-                Err(error) => refusals += usize::from(error.to_string().lines().count() == 1),
-            }
+            let captions = ModelFile::open(&folder).and_then(|file| {
+                assert!(has_weights_of(&file, &original), "{name}, seed {seed}");
+                On::Cpu.model(file).check(&Options { tasks: vec![Task::Caption], ..Options::default() })
+            });
+            refusals += usize::from(captions.is_err_and(|error| error.to_string().lines().count() == 1));
         }
         assert!(refusals > 10, "{name}");
         scratch.write(&name, bytes);

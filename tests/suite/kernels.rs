@@ -122,6 +122,16 @@ fn convolution_at_real_shapes() {
 }
 
 #[test]
+fn convolution_that_pads_or_crops() {
+    let padded = Product { kinds: [Raw, Compact], grid: Some([20, 17]), ..convolution(7, 2) };
+    let cropped = Product { grid: Some([3, 5]), ..Product::PLAIN };
+    check_each(
+        [Case::matmul([1, 23, 18, 3], 17, padded), Case::matmul([1, 6, 7, 24], 16, cropped)],
+        defaults,
+    );
+}
+
+#[test]
 fn max_pool() {
     let shapes = [
         ([1, 1, 1, 1], [1, 1]),

@@ -17,6 +17,7 @@ mod plans;
 mod published;
 mod sampling;
 mod shapes;
+mod stored;
 mod support;
 mod tasks;
 mod windows;

@@ -44,3 +44,14 @@ fn vit_b_640_matches_its_known_activations() {
         );
     }
 }
+
+#[test]
+#[ignore = "downloads from Google's bucket; tools/test published"]
+fn every_names_config_describes_its_index() {
+    let names = pix2seq_wgpu::published().into_iter().filter(|model| !model.name.starts_with("detr"));
+    let failure = |model: pix2seq_wgpu::Published| {
+        let error = model.survey(tempfile::tempdir().unwrap().path()).err()?;
+        Some(format!("{}: {error}", model.name))
+    };
+    assert_eq!(Vec::from_iter(names.filter_map(failure)), [""; 0]);
+}

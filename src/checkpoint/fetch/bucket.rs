@@ -6,70 +6,118 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::http::Client;
-use crate::Result;
-use crate::checkpoint::ModelFile;
 use crate::checkpoint::bundle::{self, Entry};
 use crate::checkpoint::cache::Progress;
 use crate::checkpoint::catalog::Published;
-use crate::checkpoint::disk::map;
-use crate::checkpoint::file::TOKENIZER;
-use crate::checkpoint::folder::read_bundle;
+use crate::checkpoint::disk::read_range;
+use crate::checkpoint::folder::{google, read_bundle};
+use crate::checkpoint::{Manifest, ModelFile};
 use crate::graph::config::Architecture;
 use crate::graph::decoder::{POSITION_EMBEDDING, TOKEN_EMBEDDING};
+use crate::{Error, Result};
 
 const TOKENIZER_LOCATION: &str = "multi_task/data/c4_en_32k_spm.model";
 /// A gap this small costs less to download than another request does.
 const GAP_BYTES: u64 = 16 << 10;
 
-pub fn fetch(
-    model: &Published,
-    base: &str,
-    staging: &Path,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<ModelFile> {
-    let mut client = Client::new(Duration::from_secs(10), None);
-    let url = |name: &str| format!("{base}/{}/{name}", model.location);
-    let state = client.save(&url("checkpoint"), &staging.join("checkpoint"))?;
-    let state = String::from_utf8_lossy(&state);
-    let prefix = bundle::prefix(&state)?;
-    let index = format!("{prefix}.index");
-    let weights = bundle::weights(&client.save(&url(&index), &staging.join(&index))?)?;
+/// One model's folder in the bucket or a mirror.
+pub struct Folder<'a> {
+    model: &'a Published,
+    base: String,
+    pub client: Client,
+}
 
-    let mut manifest = model.manifest();
-    if let Architecture::Pix2seq(preset) = &mut manifest.architecture {
-        let rows = |key: &str| weights.get(key)?.shape.first().copied();
-        preset.vocabulary = rows(TOKEN_EMBEDDING).unwrap_or(preset.vocabulary);
-        preset.max_length = rows(POSITION_EMBEDDING).unwrap_or(preset.max_length);
-    }
-    // A checkpoint of another model is refused before its weights are fetched.
-    let shapes = weights.iter().map(|(key, entry)| (key.as_str(), (&entry.shape[..], entry.range.len())));
-    crate::checkpoint::tensors::expect(&shapes.collect(), &manifest.architecture.tensors()?)?;
-    if manifest.tasks.as_ref().is_some_and(|tasks| tasks.caption.is_some()) {
-        client.save(&format!("{base}/{TOKENIZER_LOCATION}"), &staging.join(TOKENIZER))?;
+/// All that is known of a checkpoint before its weights are fetched.
+pub struct Survey {
+    pub manifest: Manifest,
+    prefix: String,
+    weights: BTreeMap<String, Entry>,
+}
+
+impl<'a> Folder<'a> {
+    pub fn new(model: &'a Published) -> Self {
+        Self { model, base: model.origin().0, client: Client::new(Duration::from_secs(10), None) }
     }
 
-    let mut shards = BTreeMap::<String, Vec<&Entry>>::new();
-    weights
-        .values()
-        .for_each(|entry| shards.entry(format!("{prefix}{}", entry.suffix)).or_default().push(entry));
-    let missing: Vec<_> =
-        shards.iter().map(|(name, entries)| (name, missing_ranges(&staging.join(name), entries))).collect();
-    let (mut done, total) =
-        (0, missing.iter().flat_map(|(_, ranges)| ranges).map(|range| range.end - range.start).sum());
-    for (name, ranges) in missing {
-        client.save_ranges(&url(name), &staging.join(name), &ranges, &mut |bytes| {
-            done += bytes;
-            progress(Progress::Downloaded(done, total));
-        })?;
+    fn url(&self, name: &str) -> String {
+        format!("{}/{}/{name}", self.base, self.model.location)
     }
-    ModelFile::assemble(staging, manifest, read_bundle(staging)?)
+
+    /// The model as the folder's config describes it, or `preset` if it has none. Tensors' shapes cannot reveal the
+    /// number of bins or the token shifts.
+    pub fn manifest(&mut self, preset: Manifest) -> Result<Manifest> {
+        let config = match self.client.fetch(&self.url("config.json")) {
+            Ok(config) => config,
+            Err(_) if self.client.refusal == Some(404) => return Ok(preset),
+            // A bucket that may not be listed says this of a missing file. A closed one says it of every file.
+            Err(_) if self.client.refusal == Some(403) => {
+                return self.client.fetch(&self.url("checkpoint")).map(|_| preset);
+            }
+            Err(error) => return Err(error),
+        };
+        // A network's sign-in page may answer in the bucket's place.
+        let config = serde_json::from_str(&encoding_rs::UTF_8.decode(&config).0);
+        let config = config.map_err(|error| Error::Download(format!("config.json is not JSON ({error})")))?;
+        google::manifest_over(config, preset).map_err(Error::within("config.json".as_ref()))
+    }
+
+    /// Gives a model that writes captions its tokenizer, unless it has a sound one.
+    pub fn add_tokenizer(&mut self, file: &mut ModelFile) -> Result<()> {
+        if file.manifest.tasks.is_some_and(|tasks| tasks.caption.is_some()) && file.read_tokenizer().is_err()
+        {
+            file.tokenizer = Some(self.client.fetch(&format!("{}/{TOKENIZER_LOCATION}", self.base))?.into());
+            file.read_tokenizer().map_err(Error::Download)?;
+        }
+        Ok(())
+    }
+
+    /// Fetches the small files, and refuses a checkpoint that its config does not describe.
+    pub fn survey(&mut self, staging: &Path) -> Result<Survey> {
+        let state = self.client.save(&self.url("checkpoint"), &staging.join("checkpoint"))?;
+        let prefix = bundle::prefix(&String::from_utf8_lossy(&state))?.to_owned();
+        let index = format!("{prefix}.index");
+        let weights = bundle::weights(&self.client.save(&self.url(&index), &staging.join(&index))?)?;
+
+        let mut preset = self.model.manifest();
+        if let Architecture::Pix2seq(preset) = &mut preset.architecture {
+            let rows = |key: &str| weights.get(key)?.shape.first().copied();
+            preset.vocabulary = rows(TOKEN_EMBEDDING).unwrap_or(preset.vocabulary);
+            preset.max_length = rows(POSITION_EMBEDDING).unwrap_or(preset.max_length);
+        }
+        let manifest = self.manifest(preset)?;
+        let shapes = weights.iter().map(|(key, entry)| (key.as_str(), (&entry.shape[..], entry.range.len())));
+        crate::checkpoint::tensors::expect(&shapes.collect(), &manifest.architecture.tensors()?)?;
+        Ok(Survey { manifest, prefix, weights })
+    }
+
+    /// The model, without its tokenizer.
+    pub fn fetch(&mut self, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<ModelFile> {
+        let Survey { manifest, prefix, weights } = self.survey(staging)?;
+        let mut shards = BTreeMap::<String, Vec<&Entry>>::new();
+        weights
+            .values()
+            .for_each(|entry| shards.entry(format!("{prefix}{}", entry.suffix)).or_default().push(entry));
+        let missing: Vec<_> = shards
+            .iter()
+            .map(|(name, entries)| (name, missing_ranges(&staging.join(name), entries)))
+            .collect();
+        let (mut done, total) =
+            (0, missing.iter().flat_map(|(_, ranges)| ranges).map(|range| range.end - range.start).sum());
+        for (name, ranges) in missing {
+            self.client.save_ranges(&self.url(name), &staging.join(name), &ranges, &mut |bytes| {
+                done += bytes;
+                progress(Progress::Downloaded(done, total));
+            })?;
+        }
+        ModelFile::new(manifest, read_bundle(staging)?, None)
+    }
 }
 
 /// The checksums tell which weights an earlier attempt left whole, so resuming needs no other record.
 fn missing_ranges(path: &Path, entries: &[&Entry]) -> Vec<Range<u64>> {
-    let partial = map(path).ok();
-    let mut missing: Vec<_> =
-        entries.iter().filter(|entry| !partial.as_ref().is_some_and(|data| entry.is_in(data))).collect();
+    let is_whole =
+        |entry: &Entry| read_range(path, entry.range.clone()).is_ok_and(|bytes| entry.matches(&bytes));
+    let mut missing: Vec<_> = entries.iter().filter(|entry| !is_whole(entry)).collect();
     missing.sort_by_key(|entry| entry.range.start);
     let mut ranges: Vec<Range<u64>> = vec![];
     for range in missing.iter().map(|entry| entry.range.start as u64..entry.range.end as u64) {

@@ -46,6 +46,10 @@ pub struct Client {
     token: Option<String>,
     started: Instant,
     answered: bool,
+    /// The status with which the server refused the last request.
+    pub refusal: Option<u16>,
+    /// Whether to try again after a failure that may pass.
+    pub insists: bool,
 }
 
 impl Client {
@@ -61,7 +65,14 @@ impl Client {
             .timeout_resolve(Some(FIRST_CONTACT))
             .timeout_connect(Some(FIRST_CONTACT))
             .timeout_per_read(Some(patience));
-        Self { agent: config.build().into(), token, started: Instant::now(), answered: false }
+        Self {
+            agent: config.build().into(),
+            token,
+            started: Instant::now(),
+            answered: false,
+            refusal: None,
+            insists: true,
+        }
     }
 
     fn get(&mut self, url: &str, range: Option<&Range<u64>>) -> Result<Response<Body>, Failure> {
@@ -73,13 +84,15 @@ impl Client {
             request = request.header("Range", format!("bytes={}-{}", range.start, range.end - 1));
         }
         let response = request.call();
-        self.answered |= matches!(response, Ok(_) | Err(ureq::Error::StatusCode(_)));
+        self.refusal = if let Err(ureq::Error::StatusCode(status)) = response { Some(status) } else { None };
+        self.answered |= response.is_ok() || self.refusal.is_some();
         Ok(response?)
     }
 
     /// Pauses before another attempt, or gives the error if there should be none.
     fn recover(&self, url: &str, failure: Failure, failures: u32) -> Result<()> {
         let hopeless = failures >= ATTEMPTS
+            || !self.insists
             || !self.answered && (failures >= 3 || self.started.elapsed() >= FIRST_CONTACT);
         let cause = match failure {
             Failure::Passing(_) if !hopeless => {
@@ -98,13 +111,19 @@ impl Client {
 
     /// Fetches a small file whole, and also saves it at `path`.
     pub fn save(&mut self, url: &str, path: &Path) -> Result<Vec<u8>> {
+        let bytes = self.fetch(url)?;
+        std::fs::write(path, &bytes).map(|()| bytes).map_err(Error::io(path))
+    }
+
+    /// Fetches a small file whole.
+    pub fn fetch(&mut self, url: &str) -> Result<Vec<u8>> {
         let mut failures = 0;
         loop {
             let read = |mut response: Response<Body>| {
                 Ok(response.body_mut().with_config().limit(MAX_SMALL_FILE).read_to_vec()?)
             };
             match self.get(url, None).and_then(read) {
-                Ok(bytes) => return std::fs::write(path, &bytes).map(|()| bytes).map_err(Error::io(path)),
+                Ok(bytes) => return Ok(bytes),
                 Err(failure) => {
                     failures += 1;
                     self.recover(url, failure, failures)?;

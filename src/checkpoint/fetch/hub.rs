@@ -1,44 +1,37 @@
-//! Fetches a model from the Hugging Face hub, honouring the variables of the hub's own client.
+//! Fetches DETR from the Hugging Face hub, honouring the variables of the hub's own client.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::slice::from_ref;
 use std::time::Duration;
+
+use ring::digest::{SHA256, digest};
 
 use super::http::Client;
 use crate::checkpoint::ModelFile;
 use crate::checkpoint::cache::{Progress, variable};
 use crate::checkpoint::catalog::Published;
-use crate::checkpoint::disk::map;
+use crate::checkpoint::disk::read;
+use crate::checkpoint::folder::detr;
 use crate::error::ensure;
 use crate::{Error, Result};
 
-const CONFIGS: [&str; 2] = ["config.json", "preprocessor_config.json"];
+/// The commit that the preset and the fixtures describe, and its weights.
+const REVISION: &str = "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b";
 const WEIGHTS: &str = "model.safetensors";
-const MAX_HEADER_BYTES: u64 = 16 << 20;
+const WEIGHTS_BYTES: u64 = 166_587_896;
+const WEIGHTS_SHA256: &str = "830f5e2eeaada8c8c8281779dcc8ab12833972eb8514ed0a35be6c1d4420ad81";
 
-pub fn fetch(
-    model: &Published,
-    base: &str,
-    staging: &Path,
-    progress: &mut dyn FnMut(Progress),
-) -> Result<ModelFile> {
-    let folder = match snapshot(&model.location) {
+pub fn fetch(model: &Published, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<ModelFile> {
+    let path = match snapshot(&model.location) {
         Some(snapshot) => snapshot,
-        None => {
-            download(&format!("{base}/{}/resolve/main", model.location), staging, progress)?;
-            staging.to_owned()
-        }
+        None => download(model, staging, progress)?,
     };
-    let mut file = ModelFile::open_folder(&folder, None)?;
-    let preset = model.manifest();
-    ensure!(
-        file.manifest.architecture == preset.architecture,
-        Download,
-        "the hub's files describe another model"
-    );
-    file.manifest = preset;
-    Ok(file)
+    ModelFile::new(model.manifest(), detr::tensors(&path)?, None)
+}
+
+fn is_whole(path: &Path) -> bool {
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    read(path).is_ok_and(|bytes| hex(digest(&SHA256, &bytes).as_ref()) == WEIGHTS_SHA256)
 }
 
 fn is_set(name: &str) -> bool {
@@ -51,12 +44,12 @@ fn home() -> Option<PathBuf> {
     variable("HF_HOME").map(PathBuf::from).or_else(|| Some(cache()?.join("huggingface")))
 }
 
-/// A whole copy that the hub's own client has already cached.
+/// A copy of the weights that the hub's own client has already cached, under any commit.
 fn snapshot(repository: &str) -> Option<PathBuf> {
     let cache = variable("HF_HUB_CACHE").map(PathBuf::from).or_else(|| Some(home()?.join("hub")))?;
-    let folder = cache.join(format!("models--{}", repository.replace('/', "--")));
-    let snapshot = folder.join("snapshots").join(fs::read_to_string(folder.join("refs/main")).ok()?.trim());
-    CONFIGS.iter().chain([&WEIGHTS]).all(|name| snapshot.join(name).is_file()).then_some(snapshot)
+    let snapshots =
+        cache.join(format!("models--{}/snapshots", repository.replace('/', "--"))).read_dir().ok()?;
+    snapshots.flatten().map(|snapshot| snapshot.path().join(WEIGHTS)).find(|path| is_whole(path))
 }
 
 fn token() -> Option<String> {
@@ -70,29 +63,26 @@ fn token() -> Option<String> {
     token.filter(|token| !token.is_empty() && !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
 }
 
-fn download(url: &str, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<()> {
+/// Goes on from wherever an earlier attempt stopped.
+fn download(model: &Published, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf> {
     ensure!(!is_set("HF_HUB_OFFLINE"), Download, "HF_HUB_OFFLINE is set");
     let patience =
         variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|seconds| seconds.parse::<u32>().ok()).unwrap_or(10);
     let mut client = Client::new(Duration::from_secs(patience.into()), token());
-    for name in CONFIGS {
-        client.save(&format!("{url}/{name}"), &staging.join(name))?;
-    }
-
-    // The file has no checksums, so an earlier process's part of it cannot be trusted.
-    let (url, path) = (format!("{url}/{WEIGHTS}"), staging.join(WEIGHTS));
-    fs::write(&path, []).map_err(Error::io(&path))?;
-    let not_safetensors = || Error::Download(format!("{WEIGHTS} is not a safetensors file"));
-    client.save_ranges(&url, &path, from_ref(&(0..8)), &mut drop)?;
-    let header_bytes = map(&path)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
-    let data = 8 + header_bytes.filter(|&bytes| bytes <= MAX_HEADER_BYTES).ok_or_else(not_safetensors)?;
-    client.save_ranges(&url, &path, from_ref(&(8..data)), &mut drop)?;
-    let header: safetensors::tensor::Metadata =
-        serde_json::from_slice(&map(&path)?[8..]).map_err(|_| not_safetensors())?;
-
-    let (mut done, total) = (0, header.data_len() as u64);
-    client.save_ranges(&url, &path, from_ref(&(data..data.saturating_add(total))), &mut |bytes| {
+    let (url, path) = (
+        format!("{}/{}/resolve/{REVISION}/{WEIGHTS}", model.origin().0, model.location),
+        staging.join(WEIGHTS),
+    );
+    let mut done = path.metadata().map_or(0, |file| file.len());
+    client.save_ranges(&url, &path, std::slice::from_ref(&(done..WEIGHTS_BYTES)), &mut |bytes| {
         done += bytes;
-        progress(Progress::Downloaded(done, total));
-    })
+        progress(Progress::Downloaded(done, WEIGHTS_BYTES));
+    })?;
+    if !is_whole(&path) {
+        fs::remove_file(&path).map_err(Error::io(&path))?;
+        return Err(Error::Download(format!(
+            "{WEIGHTS} has the wrong checksum, so the next attempt starts afresh"
+        )));
+    }
+    Ok(path)
 }

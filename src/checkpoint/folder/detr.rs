@@ -10,10 +10,11 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use crate::checkpoint::catalog::detr_resnet_50;
-use crate::checkpoint::disk::{map, read_json};
+use crate::checkpoint::disk::{self, read_json};
 use crate::checkpoint::tensors::{Located, Tensors};
 use crate::checkpoint::{Labels, Manifest};
-use crate::graph::config::{Architecture, Detr, ResNet, Stack};
+use crate::error::ensure;
+use crate::graph::config::{Architecture, Detr, ResNet, Resize, Stack};
 use crate::graph::detr::BACKBONE;
 use crate::{Error, Result};
 
@@ -24,6 +25,13 @@ pub fn read(folder: &Path, config: &Value) -> Result<(Manifest, Tensors)> {
         preprocessing(&read_json(&preprocessor)?, &mut model).map_err(Error::within(&preprocessor))?;
     }
     let weights = folder.join("model.safetensors");
+    ensure!(
+        weights.exists() || !folder.join("pytorch_model.bin").exists(),
+        Model,
+        "{}: its weights are in pytorch_model.bin, which only Python can read. To write model.safetensors, run this in \
+         that folder: python -c \"import transformers as t; t.DetrForObjectDetection.from_pretrained('.').save_pretrained('.')\"",
+        folder.display()
+    );
     let tensors = tensors(&weights).map_err(Error::within(&weights))?;
     Ok((Manifest { name: None, architecture: Architecture::Detr(model), tasks: None, labels }, tensors))
 }
@@ -77,26 +85,40 @@ fn architecture(json: &Value) -> Result<(Detr, Labels)> {
 
 fn preprocessing(json: &Value, model: &mut Detr) -> Result<()> {
     let config = Fields::new("", json);
-    ["do_resize", "do_rescale"].iter().try_for_each(|name| config.only(name, true))?;
+    config.only("do_rescale", true)?;
     config.only("resample", 2)?;
     config.only("rescale_factor", 1f32 / 255.0)?;
     (model.mean, model.deviation) = match config.or("do_normalize", true)? {
         true => (config.or("image_mean", model.mean)?, config.or("image_std", model.deviation)?),
         false => ([0.0; 3], [1.0; 3]),
     };
-    (model.shortest_edge, model.longest_edge) = match &json["size"] {
-        Value::Object(_) => {
-            let edge =
-                |name| config.section("size").optional(name)?.ok_or_else(|| config.unsupported("size"));
-            (edge("shortest_edge")?, edge("longest_edge")?)
-        }
-        _ => (config.or("size", model.shortest_edge)?, config.or("max_size", model.longest_edge)?),
+    model.resize = match &json["size"] {
+        _ if !config.or("do_resize", true)? => Resize::Never {},
+        Value::Null => model.resize,
+        Value::Object(_) => resize(&config.section("size"))?.ok_or_else(|| config.unsupported("size"))?,
+        _ => Resize::Edges {
+            shortest_edge: config.required("size")?,
+            longest_edge: config.or("max_size", 1333)?,
+        },
     };
+    if config.or("do_pad", true)? && !json["pad_size"].is_null() {
+        let padded = config.section("pad_size");
+        model.padded = Some([padded.required("height")?, padded.required("width")?]);
+    }
     Ok(())
 }
 
-fn tensors(path: &Path) -> Result<Tensors> {
-    let (stored, header) = Tensors::from_safetensors(Arc::new(map(path)?))?;
+fn resize(size: &Fields) -> Result<Option<Resize>> {
+    let pair = |first, second| Ok::<_, Error>(size.optional(first)?.zip(size.optional(second)?));
+    let edges = pair("shortest_edge", "longest_edge")?
+        .map(|(shortest_edge, longest_edge)| Resize::Edges { shortest_edge, longest_edge });
+    let within = pair("max_height", "max_width")?
+        .map(|(max_height, max_width)| Resize::Within { max_height, max_width });
+    Ok(edges.or(within).or(pair("height", "width")?.map(|(height, width)| Resize::Exact { height, width })))
+}
+
+pub fn tensors(path: &Path) -> Result<Tensors> {
+    let (stored, header) = Tensors::from_safetensors(Arc::new(disk::read(path)?))?;
     let mut tensors = Tensors::default();
     for (key, mut tensor) in stored.0.into_iter().filter(|(key, _)| !key.ends_with("num_batches_tracked")) {
         let widened = match header.info(&key).map(|info| info.dtype) {

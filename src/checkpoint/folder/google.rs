@@ -27,13 +27,59 @@ pub fn manifest(json: &Value) -> Result<Manifest> {
     config.section("task").only("custom_sampling", false)?;
     let tasks = recipes(&config.section("model"), &tasks, &model)?;
 
-    let dataset = if json["dataset"].is_object() { &json["dataset"] } else { &json["datasets"][0] };
     let is_coco = ["name", "tfds_name"]
         .iter()
-        .any(|key| dataset[key].as_str().is_some_and(|name| name.starts_with("coco")));
-    let is_shifted = dataset["label_shift"].as_f64().is_some_and(|shift| shift != 0.0);
-    let labels = if is_coco && !is_shifted { Labels::coco() } else { Labels::default() };
+        .any(|key| dataset(json)[key].as_str().is_some_and(|name| name.starts_with("coco")));
+    let labels = if is_coco && !has_shifted_labels(json) { Labels::coco() } else { Labels::default() };
     Ok(Manifest { name: None, architecture: Architecture::Pix2seq(model), tasks: Some(tasks), labels })
+}
+
+/// A published model's config, with its `preset` filling in whatever that leaves out.
+#[cfg(feature = "download")]
+pub fn manifest_over(mut json: Value, preset: Manifest) -> Result<Manifest> {
+    let (Architecture::Pix2seq(model), Some(all)) = (&preset.architecture, preset.tasks) else {
+        unreachable!("only Pix2Seq has such a config")
+    };
+    ensure!(
+        json.is_object() && (json["model"].is_object() || json["model"].is_null()),
+        Model,
+        "not a Pix2Seq config"
+    );
+    let (variant, patch) = match &model.backbone {
+        Backbone::Patches(size) => ("c1", Some(*size)),
+        Backbone::Resnet(resnet) => (if resnet.groups.len() == 3 { "c4" } else { "standard" }, None),
+    };
+    let Pix2Seq { encoder, decoder, .. } = model;
+    let required = serde_json::json!({
+        "image_size": model.image_size, "resnet_variant": variant, "patch_size": patch,
+        "vocab_size": model.vocabulary, "max_seq_len": model.max_length,
+        "num_encoder_layers": encoder.layers, "dim_att": encoder.width, "dim_mlp": encoder.hidden, "num_heads": encoder.heads,
+        "num_decoder_layers": decoder.layers, "dim_att_dec": decoder.width, "dim_mlp_dec": decoder.hidden, "num_heads_dec": decoder.heads,
+    });
+    for (name, value) in required.as_object().expect("written above") {
+        if json["model"][name].is_null() {
+            json["model"][name] = value.clone();
+        }
+    }
+
+    let own = manifest(&json)?;
+    let tasks = own.tasks.map(|own| Recipes {
+        vocabulary: own.vocabulary,
+        detect: own.detect.or(all.detect),
+        segment: own.segment.or(all.segment),
+        keypoints: own.keypoints.or(all.keypoints),
+        caption: own.caption.or(all.caption),
+    });
+    let labels = if has_shifted_labels(&json) { Labels::default() } else { preset.labels };
+    Ok(Manifest { name: preset.name, architecture: own.architecture, tasks, labels })
+}
+
+fn dataset(json: &Value) -> &Value {
+    if json["dataset"].is_object() { &json["dataset"] } else { &json["datasets"][0] }
+}
+
+fn has_shifted_labels(json: &Value) -> bool {
+    dataset(json)["label_shift"].as_f64().is_some_and(|shift| shift != 0.0)
 }
 
 fn architecture(model: &Fields) -> Result<Pix2Seq> {

@@ -49,7 +49,7 @@ impl Lowering<'_> {
         };
 
         let pixels = x.kind == Kind::Raw;
-        let window = op.window.or(pixels.then_some(Window::new(1, 1, 0)));
+        let window = op.window.or(pixels.then_some(Window::POINT));
         // Over unpadded pixels, a whole line of the window is one tap.
         let taps = window.map_or(1, |window| if pixels { window.size } else { window.size * window.size });
         let depth = taps * octets(weight.rows / taps);
