@@ -5,14 +5,14 @@
 
 fn run(group: u32) {
     let index = group * THREADS + thread;
-    if index >= params.count {
+    if index >= params.out_octets {
         return;
     }
-    let place = index % params.length;
-    let lead = params.length - params.item;
+    let place = index % params.table_octets;
+    let lead = params.table_octets - params.item_octets;
     var value = load_table(place);
     if place >= lead {
-        value += load_x(index / params.length * params.item + place - lead);
+        value += load_x(index / params.table_octets * params.item_octets + place - lead);
     }
     store_out(index, value);
 }

@@ -1,14 +1,14 @@
 // Tiled attention on plain arithmetic. A thread holds its share of a query and of the result in registers.
 // A wide head is shared by a team, which adds up its scores with shuffles.
 #include "common/attention_tiles.wgsl"
-#from "common/team.wgsl" import shuffle_sum
+#include "common/shuffle.wgsl"
 #set team = threads // queries
 #set held = range(head_width // 8 // team)
 #set loads = range((key_tile * head_width // 8 + threads - 1) // threads)
 #set octets = range(key_tile // 8)
 
-var<workgroup> key_tile: array<Octet, KEYS * HEAD>;
-var<workgroup> value_tile: array<Octet, KEYS * HEAD>;
+var<workgroup> key_tile: array<Octet, KEYS * HEAD_OCTETS>;
+var<workgroup> value_tile: array<Octet, KEYS * HEAD_OCTETS>;
 
 fn run(group: u32) {
     let work = work_of(group);
@@ -19,23 +19,23 @@ fn run(group: u32) {
 #endfor
 #for i in loads
     let slot{{ i }} = thread + {{ i }}u * THREADS;
-    var next_key{{ i }} = fetch_keys(work, slot{{ i }} / HEAD, slot{{ i }} % HEAD);
-    var next_value{{ i }} = fetch_values(work, slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+    var next_key{{ i }} = fetch_keys(work, slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
+    var next_value{{ i }} = fetch_values(work, slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
 #endfor
 
     var peak = LOWEST;
     var total = 0.0;
     for (var start = 0u; start < params.keys; start += KEYS) {
 #for i in loads
-        if slot{{ i }} < KEYS * HEAD {
+        if slot{{ i }} < KEYS * HEAD_OCTETS {
             key_tile[slot{{ i }}] = widen_keys(next_key{{ i }});
             value_tile[slot{{ i }}] = widen_values(next_value{{ i }});
         }
 #endfor
         workgroupBarrier();
 #for i in loads
-        next_key{{ i }} = fetch_keys(work, start + KEYS + slot{{ i }} / HEAD, slot{{ i }} % HEAD);
-        next_value{{ i }} = fetch_values(work, start + KEYS + slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+        next_key{{ i }} = fetch_keys(work, start + KEYS + slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
+        next_value{{ i }} = fetch_values(work, start + KEYS + slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
 #endfor
 
         var top = peak;
@@ -44,12 +44,11 @@ fn run(group: u32) {
     #for c in held
         scores{{ j }} = Octet(
         #for i in range(8)
-            add_octet_dot(scores{{ j }}[{{ i // 4 }}][{{ i % 4 }}], query{{ c }}, key_tile[{{ 8 * j + i }}u * HEAD + octet{{ c }}]),
+            add_octet_dot(scores{{ j }}[{{ i // 4 }}][{{ i % 4 }}], query{{ c }}, key_tile[{{ 8 * j + i }}u * HEAD_OCTETS + octet{{ c }}]),
         #endfor
         );
     #endfor
-{{ shuffle_sum("scores" ~ j ~ "[0]", team) }}
-{{ shuffle_sum("scores" ~ j ~ "[1]", team) }}
+        scores{{ j }} = Octet({% for i in range(8) %}shuffle_sum(scores{{ j }}[{{ i // 4 }}][{{ i % 4 }}], TEAM), {% endfor %});
         scores{{ j }} = mask(scores{{ j }}, start + {{ 8 * j }}u, params.keys);
         top = max(top, peak_of(scores{{ j }}));
 #endfor
@@ -65,7 +64,7 @@ fn run(group: u32) {
         total += dot(weights{{ j }}[0] + weights{{ j }}[1], ONES);
     #for i in range(8)
         #for c in held
-        mixed{{ c }} += weights{{ j }}[{{ i // 4 }}][{{ i % 4 }}] * value_tile[{{ 8 * j + i }}u * HEAD + octet{{ c }}];
+        mixed{{ c }} += weights{{ j }}[{{ i // 4 }}][{{ i % 4 }}] * value_tile[{{ 8 * j + i }}u * HEAD_OCTETS + octet{{ c }}];
         #endfor
     #endfor
 #endfor

@@ -3,34 +3,50 @@
 // its softmax.
 #include "common/attention_tiles.wgsl"
 #include "common/fragments.wgsl"
-#from "common/fragments.wgsl" import put, halves
 #set team = threads // queries
-#set down = range(16 // cooperative)
-#set across = head_width // cooperative
+#set down = range(16 // fragments.side)
+#set across = head_width // fragments.side
 #set loads = range((key_tile * head_width // 8 + threads - 1) // threads)
 #set owned = range(key_tile // 8 // team)
 #set strips = range((head_width + key_tile - 1) // key_tile)
-#set per_strip = key_tile // cooperative
+#set per_strip = key_tile // fragments.side
 
 const WARPS = QUERIES / 16u;
 
 // Every operand runs along its product's depth, so the values are transposed. The padding spreads rows over the
 // memory banks. Each array is a multiple of 16 bytes long, which keeps them all aligned as Vulkan requires.
-const KEY_STRIDE = 8u * HEAD + 8u;
-const HALF_STRIDE = KEYS + 8u;
-const FLOAT_STRIDE = KEYS + 4u;
-var<workgroup> key_tile: array<f16, KEYS * KEY_STRIDE>;
-var<workgroup> value_tile: array<f16, 8u * HEAD * HALF_STRIDE>;
+const KEY_ROW_VALUES = 8u * HEAD_OCTETS + 8u;
+const HALF_ROW_VALUES = KEYS + 8u;
+const FLOAT_ROW_VALUES = KEYS + 4u;
+var<workgroup> key_tile: array<f16, KEYS * KEY_ROW_VALUES>;
+var<workgroup> value_tile: array<f16, 8u * HEAD_OCTETS * HALF_ROW_VALUES>;
 // [query][key]. Queries come in and results go out the same way, in strips of `KEYS` channels.
-var<workgroup> half_rows: array<f16, QUERIES * HALF_STRIDE>;
-var<workgroup> float_rows: array<f32, QUERIES * FLOAT_STRIDE>;
-{{ put("key_tile") }}
-{{ put("value_tile", "HALF_STRIDE") }}
-{{ put("half_rows") }}
+var<workgroup> half_rows: array<f16, QUERIES * HALF_ROW_VALUES>;
+var<workgroup> float_rows: array<f32, QUERIES * FLOAT_ROW_VALUES>;
 
-// Rescaling fragments is slow, so the peak may lag by this much: weights reach 256, which f16 holds.
+fn stage_key(key: u32, octet: u32, halves: Halves) {
+#for i in range(8)
+    key_tile[key * KEY_ROW_VALUES + 8u * octet + {{ i }}u] = halves[{{ i // 4 }}][{{ i % 4 }}];
+#endfor
+}
+
+fn stage_value(key: u32, octet: u32, halves: Halves) {
+#for i in range(8)
+    value_tile[(8u * octet + {{ i }}u) * HALF_ROW_VALUES + key] = halves[{{ i // 4 }}][{{ i % 4 }}];
+#endfor
+}
+
+// Writes an octet of this thread's query's row.
+fn set_halves(octet: u32, halves: Halves) {
+#for i in range(8)
+    half_rows[thread / TEAM * HALF_ROW_VALUES + 8u * octet + {{ i }}u] = halves[{{ i // 4 }}][{{ i % 4 }}];
+#endfor
+}
+
+// An online softmax rescales its results whenever a query's highest score, its peak, rises. That is slow for
+// fragments, so it waits until a score is this far above the peak. Weights then reach 2^8, which f16 holds.
 const SLACK = 8.0;
-// The first element says that some query's peak has fallen further behind.
+// Whether some query's score has passed that. Only the first element is used; four keep the next array aligned.
 var<workgroup> stale: array<atomic<u32>, 4>;
 
 // The `index`th of the octets that this thread looks after in its query's row.
@@ -39,7 +55,7 @@ fn own_octet(index: u32) -> u32 {
 }
 
 fn floats_at(octet: u32) -> Octet {
-    let first = thread / TEAM * FLOAT_STRIDE + 8u * octet;
+    let first = thread / TEAM * FLOAT_ROW_VALUES + 8u * octet;
     return Octet({% for i in range(8) %}float_rows[first + {{ i }}u], {% endfor %});
 }
 
@@ -58,7 +74,7 @@ fn weigh_own(start: u32, peak: f32) -> vec2<f32> {
         let octet = own_octet(index);
         let scores = mask(floats_at(octet), start + 8u * octet, params.keys);
         let weights = weigh(scores, peak);
-        put_half_rows(thread / TEAM * HALF_STRIDE + 8u * octet, halves_of_Octet(weights));
+        set_halves(octet, halves_of(weights));
         result = vec2(result.x + dot(weights[0] + weights[1], ONES), max(result.y, peak_of(scores)));
     }
     return result;
@@ -69,7 +85,7 @@ fn weigh_own(start: u32, peak: f32) -> vec2<f32> {
     if holds_fragments(WARPS) {
     #for i in down
         #for c in range(strip * per_strip, [(strip + 1) * per_strip, across] | min)
-        coopStoreT(sum{{ i }}_{{ c }}, &float_rows[(warp + {{ i }}u * SIZE) * FLOAT_STRIDE + {{ c % per_strip }}u * SIZE], FLOAT_STRIDE);
+        coopStoreT(sum{{ i }}_{{ c }}, &float_rows[(warp + {{ i }}u * SIDE) * FLOAT_ROW_VALUES + {{ c % per_strip }}u * SIDE], FLOAT_ROW_VALUES);
         #endfor
     #endfor
     }
@@ -81,7 +97,7 @@ fn run(group: u32) {
     let warp = own_warp() % WARPS * 16u;
 #for i in loads
     let slot{{ i }} = thread + {{ i }}u * THREADS;
-    var next_key{{ i }} = fetch_keys(work, slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+    var next_key{{ i }} = fetch_keys(work, slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
     var next_value{{ i }} = fetch_values(work, slot{{ i }} % KEYS, slot{{ i }} / KEYS);
 #endfor
     if thread == 0u {
@@ -89,13 +105,13 @@ fn run(group: u32) {
     }
 #for strip in strips
     #for j in owned
-    let part{{ strip }}_{{ j }} = fetch_query(work, min({{ strip * key_tile // 8 }}u + own_octet({{ j }}u), HEAD - 1u));
-    put_half_rows(thread / TEAM * HALF_STRIDE + 8u * own_octet({{ j }}u), {{ halves("query", "part" ~ strip ~ "_" ~ j) }});
+    let part{{ strip }}_{{ j }} = fetch_query(work, min({{ strip * key_tile // 8 }}u + own_octet({{ j }}u), HEAD_OCTETS - 1u));
+    set_halves(own_octet({{ j }}u), halves_of_query(part{{ strip }}_{{ j }}));
     #endfor
     workgroupBarrier();
     #for i in down
         #for c in range(strip * per_strip, [(strip + 1) * per_strip, across] | min)
-    let query{{ i }}_{{ c }} = coopLoadT<Left>(&half_rows[(warp + {{ i }}u * SIZE) * HALF_STRIDE + {{ c % per_strip }}u * SIZE], HALF_STRIDE);
+    let query{{ i }}_{{ c }} = coopLoadT<Left>(&half_rows[(warp + {{ i }}u * SIDE) * HALF_ROW_VALUES + {{ c % per_strip }}u * SIDE], HALF_ROW_VALUES);
     var sum{{ i }}_{{ c }} = Sums();
         #endfor
     #endfor
@@ -107,29 +123,29 @@ fn run(group: u32) {
     var total = 0.0;
     for (var start = 0u; start < params.keys; start += KEYS) {
 #for i in loads
-        if slot{{ i }} < KEYS * HEAD {
-            put_key_tile(slot{{ i }} / HEAD * KEY_STRIDE + slot{{ i }} % HEAD * 8u, {{ halves("keys", "next_key" ~ i) }});
-            put_value_tile(slot{{ i }} / KEYS * 8u * HALF_STRIDE + slot{{ i }} % KEYS, {{ halves("values", "next_value" ~ i) }});
+        if slot{{ i }} < KEYS * HEAD_OCTETS {
+            stage_key(slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS, halves_of_keys(next_key{{ i }}));
+            stage_value(slot{{ i }} % KEYS, slot{{ i }} / KEYS, halves_of_values(next_value{{ i }}));
         }
 #endfor
         workgroupBarrier();
 #for i in loads
-        next_key{{ i }} = fetch_keys(work, start + KEYS + slot{{ i }} / HEAD, slot{{ i }} % HEAD);
+        next_key{{ i }} = fetch_keys(work, start + KEYS + slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
         next_value{{ i }} = fetch_values(work, start + KEYS + slot{{ i }} % KEYS, slot{{ i }} / KEYS);
 #endfor
 
-        for (var key = 0u; key < KEYS && holds_fragments(WARPS); key += SIZE) {
+        for (var key = 0u; key < KEYS && holds_fragments(WARPS); key += SIDE) {
 #for i in down
             var scores{{ i }} = Sums();
 #endfor
 #for c in range(across)
-            let b{{ c }} = coopLoad<Right>(&key_tile[key * KEY_STRIDE + {{ c }}u * SIZE], KEY_STRIDE);
+            let b{{ c }} = coopLoad<Right>(&key_tile[key * KEY_ROW_VALUES + {{ c }}u * SIDE], KEY_ROW_VALUES);
     #for i in down
             scores{{ i }} = coopMultiplyAdd(query{{ i }}_{{ c }}, b{{ c }}, scores{{ i }});
     #endfor
 #endfor
 #for i in down
-            coopStoreT(scores{{ i }}, &float_rows[(warp + {{ i }}u * SIZE) * FLOAT_STRIDE + key], FLOAT_STRIDE);
+            coopStoreT(scores{{ i }}, &float_rows[(warp + {{ i }}u * SIDE) * FLOAT_ROW_VALUES + key], FLOAT_ROW_VALUES);
 #endfor
         }
         workgroupBarrier();
@@ -152,24 +168,24 @@ fn run(group: u32) {
             workgroupBarrier();
 {{ store_strip(strip) }}
             for (var channel = thread % TEAM; channel < KEYS; channel += TEAM) {
-                float_rows[thread / TEAM * FLOAT_STRIDE + channel] *= decay;
+                float_rows[thread / TEAM * FLOAT_ROW_VALUES + channel] *= decay;
             }
             workgroupBarrier();
     #for i in down
         #for c in range(strip * per_strip, [(strip + 1) * per_strip, across] | min)
-            sum{{ i }}_{{ c }} = coopLoadT<Sums>(&float_rows[(warp + {{ i }}u * SIZE) * FLOAT_STRIDE + {{ c % per_strip }}u * SIZE], FLOAT_STRIDE);
+            sum{{ i }}_{{ c }} = coopLoadT<Sums>(&float_rows[(warp + {{ i }}u * SIDE) * FLOAT_ROW_VALUES + {{ c % per_strip }}u * SIDE], FLOAT_ROW_VALUES);
         #endfor
     #endfor
 #endfor
         }
         total += weighed.x;
 
-        for (var key = 0u; key < KEYS && holds_fragments(WARPS); key += SIZE) {
+        for (var key = 0u; key < KEYS && holds_fragments(WARPS); key += SIDE) {
 #for i in down
-            let a{{ i }} = coopLoadT<Left>(&half_rows[(warp + {{ i }}u * SIZE) * HALF_STRIDE + key], HALF_STRIDE);
+            let a{{ i }} = coopLoadT<Left>(&half_rows[(warp + {{ i }}u * SIDE) * HALF_ROW_VALUES + key], HALF_ROW_VALUES);
 #endfor
 #for c in range(across)
-            let b{{ c }} = coopLoad<Right>(&value_tile[{{ c }}u * SIZE * HALF_STRIDE + key], HALF_STRIDE);
+            let b{{ c }} = coopLoad<Right>(&value_tile[{{ c }}u * SIDE * HALF_ROW_VALUES + key], HALF_ROW_VALUES);
     #for i in down
             sum{{ i }}_{{ c }} = coopMultiplyAdd(a{{ i }}, b{{ c }}, sum{{ i }}_{{ c }});
     #endfor
@@ -179,7 +195,7 @@ fn run(group: u32) {
     }
 
     // The team's totals meet in the padding of its row.
-    let totals = thread / TEAM * FLOAT_STRIDE + KEYS;
+    let totals = thread / TEAM * FLOAT_ROW_VALUES + KEYS;
     float_rows[totals + thread % TEAM] = total;
 #for strip in strips
 {{ store_strip(strip) }}
@@ -187,7 +203,7 @@ fn run(group: u32) {
     let scale = 1.0 / (0.0{% for member in range(team) %} + float_rows[totals + {{ member }}u]{% endfor %});
     #endif
     #for j in owned
-    if {{ strip * key_tile // 8 }}u + own_octet({{ j }}u) < HEAD {
+    if {{ strip * key_tile // 8 }}u + own_octet({{ j }}u) < HEAD_OCTETS {
         finish(work, {{ strip * key_tile // 8 }}u + own_octet({{ j }}u), scale * floats_at(own_octet({{ j }}u)));
     }
     #endfor

@@ -5,8 +5,7 @@
 //   table      [width in octets, vocabulary]; the logits' product reads the same buffer
 //   positions  [length, width]
 //   out        [sequences, window, width]
-const OCTETS = {{ (width + 7) // 8 }}u;
-const MAX_WINDOW = {{ max_window }}u;
+const ROW_OCTETS = {{ (width + 7) // 8 }}u;
 var<workgroup> tokens: array<u32, MAX_WINDOW>;
 
 // The token at a position, or where there is not even a draft yet, the one a `period` earlier.
@@ -68,9 +67,9 @@ fn run(sequence: u32) {
         tokens[thread] = token_at(sequence, min(cursor.position + thread, cursor.last), cursor.period);
     }
     workgroupBarrier();
-    for (var item = thread; item < params.window * OCTETS; item += THREADS) {
-        let position = min(cursor.position + item / OCTETS, cursor.last);
-        let embedding = load_table(item % OCTETS * {{ (vocabulary + 7) // 8 * 8 }}u + tokens[item / OCTETS]);
-        store_out(sequence * params.window * OCTETS + item, embedding + load_positions(position * OCTETS + item % OCTETS));
+    for (var item = thread; item < params.window * ROW_OCTETS; item += THREADS) {
+        let position = min(cursor.position + item / ROW_OCTETS, cursor.last);
+        let embedding = load_table(item % ROW_OCTETS * {{ (vocabulary + 7) // 8 * 8 }}u + tokens[item / ROW_OCTETS]);
+        store_out(sequence * params.window * ROW_OCTETS + item, embedding + load_positions(position * ROW_OCTETS + item % ROW_OCTETS));
     }
 }

@@ -1,12 +1,13 @@
-// LayerNorm, a row to a workgroup. The row stays in registers between the two passes.
+// LayerNorm, a row to a workgroup. The row stays in registers while its mean and then its variance are found.
 //   x, out   [rows, width]
 //   vectors  gain, shift
-#from "common/team.wgsl" import team_sum
+#set team = threads
+#include "common/shuffle.wgsl"
+#include "common/team.wgsl"
 const WIDTH = {{ width }}u;
-const OCTETS = (WIDTH + 7u) / 8u;
+const ROW_OCTETS = (WIDTH + 7u) / 8u;
 
-var<workgroup> sums: array<f32, 2u * THREADS>;
-{{ team_sum(threads, "sums") }}
+var<workgroup> partials: array<f32, 2u * THREADS>;
 
 // Octet `column` of a row less the mean, with zeros past the row's end.
 fn centre(x: Octet, mean: f32, column: u32) -> Octet {
@@ -23,8 +24,8 @@ fn run(row: u32) {
 #for i in held
     let column{{ i }} = thread + {{ i }}u * THREADS;
     var x{{ i }} = Octet();
-    if column{{ i }} < OCTETS {
-        x{{ i }} = load_x(row * OCTETS + column{{ i }});
+    if column{{ i }} < ROW_OCTETS {
+        x{{ i }} = load_x(row * ROW_OCTETS + column{{ i }});
     }
     sum += dot(x{{ i }}[0] + x{{ i }}[1], ONES);
 #endfor
@@ -38,10 +39,10 @@ fn run(row: u32) {
     let scale = inverseSqrt(team_sum(squares, 1u) / f32(WIDTH) + {{ epsilon }});
 
 #for i in held
-    if column{{ i }} < OCTETS {
+    if column{{ i }} < ROW_OCTETS {
         let gain = scale * load_vectors(column{{ i }});
-        let shift = load_vectors(OCTETS + column{{ i }});
-        store_out(row * OCTETS + column{{ i }}, Octet(x{{ i }}[0] * gain[0], x{{ i }}[1] * gain[1]) + shift);
+        let shift = load_vectors(ROW_OCTETS + column{{ i }});
+        store_out(row * ROW_OCTETS + column{{ i }}, Octet(x{{ i }}[0] * gain[0], x{{ i }}[1] * gain[1]) + shift);
     }
 #endfor
 }

@@ -5,16 +5,16 @@
 #block storage
 const SLICES = {{ tile.slices }}u;
 const ROW_THREADS = ROWS / {{ tile.thread_rows }}u;
-const SLICE_THREADS = ROW_THREADS * COLUMNS;
-const SLICE_QUADS = 2u * DEPTH / SLICES;
+const SLICE_THREADS = ROW_THREADS * COLUMN_OCTETS;
+const SLICE_QUADS = 2u * DEPTH_OCTETS / SLICES;
 
 // x as [quad of depth][row], then the weight as [quad of depth][place in an octet of columns][that octet].
-const WEIGHT_START = 2u * DEPTH * ROWS;
-var<workgroup> tiles: array<vec4<f32>, WEIGHT_START + 16u * DEPTH * COLUMNS>;
+const X_QUADS = 2u * DEPTH_OCTETS * ROWS;
+var<workgroup> tiles: array<vec4<f32>, X_QUADS + 16u * DEPTH_OCTETS * COLUMN_OCTETS>;
 
 // Spreads the octets of one row, which neighbouring threads stage, over the memory banks.
 fn swizzle(octet: u32) -> u32 {
-    return (octet * max(8u / DEPTH, 1u)) % 8u;
+    return (octet * max(8u / DEPTH_OCTETS, 1u)) % 8u;
 }
 
 fn stage_x(row: u32, octet: u32, fetched: Fetched) {
@@ -26,7 +26,7 @@ fn stage_x(row: u32, octet: u32, fetched: Fetched) {
 
 // The exclusive or spreads neighbouring columns over the memory banks.
 fn weight_index(quad: u32, columns_octet: u32, place: u32) -> u32 {
-    return WEIGHT_START + (8u * quad + place) * COLUMNS + (columns_octet ^ (place % COLUMNS));
+    return X_QUADS + (8u * quad + place) * COLUMN_OCTETS + (columns_octet ^ (place % COLUMN_OCTETS));
 }
 
 fn stage_weight(column: u32, octet: u32, stored: Stored_weight) {
@@ -37,8 +37,8 @@ fn stage_weight(column: u32, octet: u32, stored: Stored_weight) {
 #endblock
 
 #block start
-    let column = thread % COLUMNS;
-    let row = thread % SLICE_THREADS / COLUMNS;
+    let column = thread % COLUMN_OCTETS;
+    let row = thread % SLICE_THREADS / COLUMN_OCTETS;
     let slice = thread / SLICE_THREADS;
 #for i in range(tile.thread_rows)
     var sum{{ i }} = Octet();

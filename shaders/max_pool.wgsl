@@ -9,10 +9,10 @@ fn larger(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
 
 fn run(group: u32) {
     let index = group * THREADS + thread;
-    if index >= params.count {
+    if index >= params.out_octets {
         return;
     }
-    let cell = index / params.octets;
+    let cell = index / params.channel_octets;
     let line = cell / params.out_width;
     let image = line / params.out_height;
     let corner = vec2<i32>(vec2(cell % params.out_width, line % params.out_height) * {{ stride }}u)
@@ -25,7 +25,7 @@ fn run(group: u32) {
         // Clamping repeats a pixel of the window, which leaves its maximum alone.
         let pixel = vec2<u32>(clamp(corner + vec2({{ tap % size }}, {{ tap // size }}), vec2(0), last));
         let row = (image * params.height + pixel.y) * params.width + pixel.x;
-        let value = load_x(row * params.octets + index % params.octets);
+        let value = load_x(row * params.channel_octets + index % params.channel_octets);
         best = Octet(larger(best[0], value[0]), larger(best[1], value[1]));
     }
 #endfor

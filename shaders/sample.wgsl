@@ -10,30 +10,43 @@
 #include "common/tally.wgsl"
 #set quads = (vocabulary + 7) // 8 * 2
 const VOCABULARY = {{ vocabulary }}u;
-const QUADS = {{ quads }}u;
-const NON_FINITE = -1.0;
+const ROW_QUADS = {{ quads }}u;
 
-// Four tokens in a race.
+// Four tokens in a race. A weight is a probability before normalising, and a speed is that over the token's variate.
 struct Runners {
     logit: vec4<f32>,
     weight: vec4<f32>,
     speed: vec4<f32>,
 }
 
-// A thread keeps its first quads in registers, which covers a detector's vocabulary. It reads any others each time.
-#set held = [(quads + threads - 1) // threads, 3] | min
-var<private> held: array<Runners, {{ held }}>;
+// A thread looks after every `THREADS`th quad. For a detector's vocabulary it holds them all in registers, and for a
+// larger one it reads them again in each round.
+#set own_quads = (quads + threads - 1) // threads
+const OWN_QUADS = {{ own_quads }}u;
+#set holds = own_quads <= 3
+#if holds
+var<private> held: array<Runners, OWN_QUADS>;
+#endif
 
 fn logits_at(row: u32, quad: u32) -> vec4<f32> {
-    return logits[row * QUADS + min(quad, QUADS - 1u)];
+    return logits[row * ROW_QUADS + min(quad, ROW_QUADS - 1u)];
 }
 
 fn logit_of(row: u32, token: u32) -> f32 {
     return logits_at(row, token / 4u)[token % 4u];
 }
 
-fn tokens_at(quad: u32) -> vec4<u32> {
-    return 4u * quad + vec4(0u, 1u, 2u, 3u);
+// The tokens of this thread's `index`th quad.
+fn own_tokens(index: u32) -> vec4<u32> {
+    return 4u * (thread + index * THREADS) + vec4(0u, 1u, 2u, 3u);
+}
+
+fn own_logits(row: u32, index: u32) -> vec4<f32> {
+#if holds
+    return held[index].logit;
+#else
+    return logits_at(row, thread + index * THREADS);
+#endif
 }
 
 // Adds the tokens that are `allowed` and exist to a tally.
@@ -50,41 +63,27 @@ fn count_in(tally: Tally, token: vec4<u32>, allowed: vec4<bool>, sum: vec4<f32>,
     return result;
 }
 
-// Returns the workgroup's tally of what the caller's lines count in `own`, for each quad's `token` and `runners`.
-// `fresh` makes the runners of a `quad` that is not held.
-#macro over_tokens(fresh="Runners(logits_at(row, quad), ONES, ONES)")
-    var own = EMPTY;
-    #for i in range(held)
-    {
-        let token = tokens_at(thread + {{ i }}u * THREADS);
-        let runners = held[{{ i }}];
-{{ caller() }}
-    }
-    #endfor
-    #if quads > held * threads
-    for (var quad = thread + {{ held }}u * THREADS; quad < QUADS; quad += THREADS) {
-        let token = tokens_at(quad);
-        let runners = {{ fresh }};
-{{ caller() }}
-    }
-    #endif
-    return tally_all(own);
-#endmacro
-
 // The best token, and how many logits are not finite.
 fn survey(row: u32, banned: u32) -> Tally {
-#call over_tokens()
-        own = count_in(own, token, token != vec4(banned), select(ONES, vec4(0.0), is_finite(runners.logit)), runners.logit);
-#endcall
+    var own = EMPTY;
+    for (var index = 0u; index < OWN_QUADS; index++) {
+        let token = own_tokens(index);
+        let logit = own_logits(row, index);
+        own = count_in(own, token, token != vec4(banned), select(ONES, vec4(0.0), is_finite(logit)), logit);
+    }
+    return tally_all(own);
 }
 
 // The best class token, and the softmax's denominator.
 fn classify(row: u32, banned: u32, peak: f32) -> Tally {
-#call over_tokens()
+    var own = EMPTY;
+    for (var index = 0u; index < OWN_QUADS; index++) {
+        let token = own_tokens(index);
+        let logit = own_logits(row, index);
         let is_class = (token >= vec4(settings[0].class_start)) & (token < vec4(settings[0].class_end));
-        let key = select(vec4(MASKED), runners.logit, is_class);
-        own = count_in(own, token, token != vec4(banned), exp(runners.logit - peak), key);
-#endcall
+        own = count_in(own, token, token != vec4(banned), exp(logit - peak), select(vec4(MASKED), logit, is_class));
+    }
+    return tally_all(own);
 }
 
 // Maps floats to integers in the same order, with both zeros alike.
@@ -93,10 +92,15 @@ fn ordered(value: vec4<f32>) -> vec4<u32> {
     return select(bits | vec4(0x80000000u), ~bits, bits > vec4(0x80000000u));
 }
 
+// How many logits are `least` or more, in that order.
 fn count_from(row: u32, banned: u32, least: u32) -> Tally {
-#call over_tokens()
-        own = count_in(own, token, (token != vec4(banned)) & (ordered(runners.logit) >= vec4(least)), ONES, ONES);
-#endcall
+    var own = EMPTY;
+    for (var index = 0u; index < OWN_QUADS; index++) {
+        let token = own_tokens(index);
+        let allowed = (token != vec4(banned)) & (ordered(own_logits(row, index)) >= vec4(least));
+        own = count_in(own, token, allowed, ONES, ONES);
+    }
+    return tally_all(own);
 }
 
 // MurmurHash3's finaliser, over a golden-ratio counter.
@@ -107,35 +111,46 @@ fn hash(state: u32, value: vec4<u32>) -> vec4<u32> {
     return x ^ (x >> vec4(16u));
 }
 
-fn line_up(quad: u32, logit: vec4<f32>, peak: f32, stream: u32) -> Runners {
+// The weights and speeds of this thread's `index`th quad. `stream` names the draw's random numbers.
+fn line_up(row: u32, index: u32, peak: f32, stream: u32) -> Runners {
+    let logit = own_logits(row, index);
     let weight = exp((logit - peak) / settings[0].temperature);
-    let u = (vec4<f32>(hash(stream, tokens_at(quad)) >> vec4(9u)) + 0.5) / 8388608.0;
-    // Small variates decide races, and there `log` may be off by more than its value.
+    let u = (vec4<f32>(hash(stream, own_tokens(index)) >> vec4(9u)) + 0.5) / 8388608.0;
+    // The winner has a small variate, and for those a GPU's `log(1 - u)` can err by more than the result itself.
     let series = u * (1.0 + u * (0.5 + u * (0.33333333 + u * 0.25)));
     return Runners(logit, weight, weight / select(-log(1.0 - u), series, u < vec4(0.03)));
 }
 
 // The winner among the logits from `least` up, and their total weight.
 fn race(row: u32, banned: u32, least: u32, peak: f32, stream: u32) -> Tally {
-#call over_tokens("line_up(quad, logits_at(row, quad), peak, stream)")
+    var own = EMPTY;
+    for (var index = 0u; index < OWN_QUADS; index++) {
+        let token = own_tokens(index);
+#if holds
+        let runners = held[index];
+#else
+        let runners = line_up(row, index, peak, stream);
+#endif
         let allowed = (token != vec4(banned)) & (ordered(runners.logit) >= vec4(least));
         own = count_in(own, token, allowed, runners.weight, runners.speed);
-#endcall
+    }
+    return tally_all(own);
 }
 
 // `peak` is the best logit that is not banned.
 fn draw(row: u32, banned: u32, peak: f32, stream: u32) -> u32 {
-    let sampling = settings[0];
     // The k-th best logit, found a bit at a time.
     var least = 0u;
-    for (var bit = select(0u, 0x80000000u, sampling.top_k > 0u); bit > 0u; bit >>= 1u) {
-        if count_from(row, banned, least | bit).sum >= f32(sampling.top_k) {
+    for (var bit = select(0u, 0x80000000u, settings[0].top_k > 0u); bit > 0u; bit >>= 1u) {
+        if count_from(row, banned, least | bit).sum >= f32(settings[0].top_k) {
             least |= bit;
         }
     }
-#for i in range(held)
-    held[{{ i }}] = line_up(thread + {{ i }}u * THREADS, held[{{ i }}].logit, peak, stream);
-#endfor
+#if holds
+    for (var index = 0u; index < OWN_QUADS; index++) {
+        held[index] = line_up(row, index, peak, stream);
+    }
+#endif
 
     var winner = NO_TOKEN;
     var winner_weight = 0.0;
@@ -145,15 +160,15 @@ fn draw(row: u32, banned: u32, peak: f32, stream: u32) -> u32 {
         // After the first round, these are the tokens that are better than the winner.
         let field = race(row, banned, least, peak, stream);
         if winner == NO_TOKEN {
-            budget = sampling.top_p * field.sum;
+            budget = settings[0].top_p * field.sum;
         }
         racing = winner == NO_TOKEN || field.sum + winner_weight > budget;
         if racing {
             winner = field.token;
             let logit = logit_of(row, winner);
-            winner_weight = exp((logit - peak) / sampling.temperature);
+            winner_weight = exp((logit - peak) / settings[0].temperature);
             least = ordered(vec4(logit)).x + 1u;
-            racing = sampling.top_p < 1.0 && logit < peak;
+            racing = settings[0].top_p < 1.0 && logit < peak;
         }
     }
     return winner;
@@ -169,7 +184,7 @@ fn next_record(row: u32, sample: u32, position: u32, overall: Tally) -> Record {
 
     var token = overall.token;
     var reported = best.token;
-    let seed = hash(hash(0u, vec4(settings[0].seed_low)).x, vec4(settings[0].seed_high)).x;
+    let seed = hash(hash(0u, vec4(settings[0].seed[0])).x, vec4(settings[0].seed[1])).x;
     // A second draw, without the banned token, follows only if the first gave it.
     var draws = select(1u, 0u, settings[0].temperature == 0.0);
     for (var attempt = 0u; attempt < draws; attempt++) {
@@ -186,9 +201,11 @@ fn next_record(row: u32, sample: u32, position: u32, overall: Tally) -> Record {
 }
 
 fn run(row: u32) {
-#for i in range(held)
-    held[{{ i }}].logit = logits_at(row, thread + {{ i }}u * THREADS);
-#endfor
+#if holds
+    for (var index = 0u; index < OWN_QUADS; index++) {
+        held[index].logit = logits_at(row, thread + index * THREADS);
+    }
+#endif
     let sequence = row / params.window;
     let cursor = cursors[sequence];
     let position = cursor.position + row % params.window + 1u;

@@ -1,8 +1,10 @@
 fn activate(x: Octet) -> Octet {
-#if activation == "none"
-    return x;
+#if activation == "relu"
+    return Octet(relu(x[0]), relu(x[1]));
+#elif activation == "gelu"
+    return Octet(gelu(x[0]), gelu(x[1]));
 #else
-    return Octet({{ activation }}(x[0]), {{ activation }}(x[1]));
+    return x;
 #endif
 }
 

@@ -3,11 +3,10 @@
 // A thread takes one octet of one row's head, for every `KEY_SLICES`th key, with a burst of loads in flight. Which
 // thread takes a key depends only on the key's position, so a row's sums are the same wherever it lies in a window.
 #include "common/softmax.wgsl"
-#from "common/team.wgsl" import shuffle_sum
 #set head = head_width // 8
 #set slices = threads // (rows * head)
 #set groups = threads // (rows * head_width)
-const SLICE_THREADS = ROWS * HEAD;
+const SLICE_THREADS = ROWS * HEAD_OCTETS;
 const KEY_SLICES = {{ slices }}u;
 
 // A softmax-weighted mean over some keys.
@@ -18,7 +17,7 @@ struct Share {
 }
 
 fn own_place() -> u32 {
-    return thread / HEAD % ROWS;
+    return thread / HEAD_OCTETS % ROWS;
 }
 
 // This thread's share of its row's `own` keys from `first` on. `most` is the largest count in the tile.
@@ -34,23 +33,23 @@ fn attend_keys(query: Octet, first: u32, own: u32, most: u32) -> Share {
 #for i in range(key_burst)
         let position{{ i }} = start + slice + {{ i }}u * KEY_SLICES;
         // Never past the row's own keys: a draft's may have overflowed, and zero times NaN is NaN.
-        let index{{ i }} = first + min(position{{ i }}, max(own, 1u) - 1u) * 2u * HEAD + thread % HEAD;
+        let index{{ i }} = first + min(position{{ i }}, max(own, 1u) - 1u) * 2u * HEAD_OCTETS + thread % HEAD_OCTETS;
         let key{{ i }} = cache[index{{ i }}];
-        let value{{ i }} = cache[index{{ i }} + HEAD];
+        let value{{ i }} = cache[index{{ i }} + HEAD_OCTETS];
 #endfor
 #for i in range(key_burst)
         var score{{ i }} = add_octet_dot(0.0, query, widen_cache(key{{ i }}));
 #endfor
 #if head in [1, 2, 4, 8, 16] and head <= lanes
     #for i in range(key_burst)
-{{ shuffle_sum("score" ~ i, head) }}
+        score{{ i }} = shuffle_sum(score{{ i }}, HEAD_OCTETS);
     #endfor
 #else
     #for i in range(key_burst)
         partials[{{ i }}u * THREADS + thread] = score{{ i }};
     #endfor
         workgroupBarrier();
-        let team = slice * SLICE_THREADS + own_place() * HEAD;
+        let team = slice * SLICE_THREADS + own_place() * HEAD_OCTETS;
     #for i in range(key_burst)
         score{{ i }} = 0.0{% for c in range(head) %} + partials[{{ i * threads + c }}u + team]{% endfor %};
     #endfor
@@ -62,7 +61,8 @@ fn attend_keys(query: Octet, first: u32, own: u32, most: u32) -> Share {
         score{{ i }} = select(LOWEST, SCORE_SCALE * score{{ i }}, position{{ i }} < own);
         top = max(top, score{{ i }});
 #endfor
-        // Exactly 1 when nothing has changed, so that waiting for a longer row changes no bit.
+        // A row runs as many rounds as the tile's longest. In its idle ones this must be exactly 1, or its result
+        // would depend on the other rows.
         let decay = select(exp2(peak - top), 1.0, top == peak);
         peak = top;
         total *= decay;
@@ -90,15 +90,15 @@ fn merge_slices(share: Share) -> Share {
 #for i in range(8)
         partials[8u * thread + {{ i }}u] = share.mixed[{{ i // 4 }}][{{ i % 4 }}];
 #endfor
-        if thread % HEAD == 0u {
-            slice_levels[thread / HEAD] = share.level;
+        if thread % HEAD_OCTETS == 0u {
+            slice_levels[thread / HEAD_OCTETS] = share.level;
         }
     }
     workgroupBarrier();
 
     // A thread to each channel of each row, in each group of slices.
     if thread < GROUPS * GROUP_THREADS {
-        let place = thread / (8u * HEAD) % ROWS;
+        let place = thread / (8u * HEAD_OCTETS) % ROWS;
         var peak = LOWEST;
 #set merged = range((slices + groups - 1) // groups)
 #for i in merged
@@ -114,8 +114,8 @@ fn merge_slices(share: Share) -> Share {
         value += exp2(level{{ i }} - peak) * partials[slice{{ i }} * GROUP_THREADS + thread % GROUP_THREADS];
 #endfor
         group_values[thread] = value / total;
-        if thread % (8u * HEAD) == 0u {
-            group_levels[thread / (8u * HEAD)] = peak + log2(total);
+        if thread % (8u * HEAD_OCTETS) == 0u {
+            group_levels[thread / (8u * HEAD_OCTETS)] = peak + log2(total);
         }
     }
     workgroupBarrier();

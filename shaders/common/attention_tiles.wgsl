@@ -2,9 +2,9 @@
 // at a time, with an online softmax, so that no score reaches memory. `TEAM` neighbouring threads serve each query.
 //   query, out    [batch, queries, ..]
 //   keys, values  [batch, keys, ..]
-// Each input has a stride and a start, in octets, since it may be part of a fused projection.
+// An input may be only some columns of a fused projection, so each comes with its row length and its first octet.
 #include "common/softmax.wgsl"
-const HEAD = {{ head_width // 8 }}u;
+const HEAD_OCTETS = {{ head_width // 8 }}u;
 const HEADS = {{ heads }}u;
 const KEYS = {{ key_tile }}u;
 const QUERIES = {{ queries }}u;
@@ -24,22 +24,22 @@ fn work_of(group: u32) -> Work {
     let item = group / tiles / HEADS;
     let index = group % tiles * QUERIES + thread / TEAM;
     let row = item * params.queries + min(index, params.queries - 1u);
-    return Work(item, group / tiles % HEADS * HEAD, row, index < params.queries);
+    return Work(item, group / tiles % HEADS * HEAD_OCTETS, row, index < params.queries);
 }
 
 fn fetch_query(work: Work, octet: u32) -> Stored_query {
-    return query[work.row * params.query_stride + params.query_start + work.head + octet];
+    return query[work.row * params.query_row_octets + params.query_first_octet + work.head + octet];
 }
 
 #for name in ["keys", "values"]
 fn fetch_{{ name }}(work: Work, key: u32, octet: u32) -> Stored_{{ name }} {
     let row = work.item * params.keys + min(key, params.keys - 1u);
-    return {{ name }}[row * params.{{ name }}_stride + params.{{ name }}_start + work.head + min(octet, HEAD - 1u)];
+    return {{ name }}[row * params.{{ name }}_row_octets + params.{{ name }}_first_octet + work.head + min(octet, HEAD_OCTETS - 1u)];
 }
 #endfor
 
 fn finish(work: Work, octet: u32, value: Octet) {
     if work.exists {
-        store_out(work.row * HEADS * HEAD + work.head + octet, value);
+        store_out(work.row * HEADS * HEAD_OCTETS + work.head + octet, value);
     }
 }

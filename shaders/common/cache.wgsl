@@ -1,10 +1,10 @@
 // A decoder's keys and values: `cache` is [items, heads, positions, 2 × head width], a key and then its value.
 // A workgroup that serves one head therefore reads one unbroken run.
-const HEAD = {{ head_width // 8 }}u;
+const HEAD_OCTETS = {{ head_width // 8 }}u;
 const HEADS = {{ heads }}u;
 
 fn key_index(item: u32, head: u32, position: u32) -> u32 {
-    return ((item * HEADS + head) * params.positions + position) * 2u * HEAD;
+    return ((item * HEADS + head) * params.positions + position) * 2u * HEAD_OCTETS;
 }
 
 #if remembers
@@ -18,7 +18,7 @@ fn remember(row: u32, octet: u32, value: Octet) {
     end = cursors[item].last;
 #endif
     if position < end {
-        store_cache(key_index(item, octet / HEAD % HEADS, position) + octet / (HEADS * HEAD) * HEAD + octet % HEAD, value);
+        store_cache(key_index(item, octet / HEAD_OCTETS % HEADS, position) + octet / (HEADS * HEAD_OCTETS) * HEAD_OCTETS + octet % HEAD_OCTETS, value);
     }
 }
 #endif

@@ -9,15 +9,15 @@ alias Fetched = {{ "Octet" if pixels else "Stored_x" }};
 alias Origin = u32;
 
 fn origin_of(row: u32) -> Origin {
-    return row * params.depth;
+    return row * params.depth_octets;
 }
 
 fn fetch_x(origin: Origin, k: u32) -> Fetched {
-    return x[origin + min(k, params.depth - 1u)];
+    return x[origin + min(k, params.depth_octets - 1u)];
 }
 
 fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
-    return kept(fetched, k < params.depth);
+    return kept(fetched, k < params.depth_octets);
 }
 #else
 struct Origin {
@@ -36,8 +36,8 @@ fn origin_of(row: u32) -> Origin {
 // A picture's three channels are not padded. So each line of the window is one run of values, padded to whole octets
 // with whatever follows it, which meets zeros in the weight. This gives octet `k`'s first value in its line, and the line.
 fn place_of(origin: Origin, k: u32) -> vec2<u32> {
-    const RUN = {{ (window.size * window.elements + 7) // 8 }}u;
-    return vec2(origin.corner.x * {{ window.elements }}u + 8u * (k % RUN), origin.corner.y + k / RUN);
+    const RUN_OCTETS = {{ (window.size * window.elements + 7) // 8 }}u;
+    return vec2(origin.corner.x * {{ window.elements }}u + 8u * (k % RUN_OCTETS), origin.corner.y + k / RUN_OCTETS);
 }
 
 fn fetch_x(origin: Origin, k: u32) -> Fetched {
@@ -49,7 +49,7 @@ fn fetch_x(origin: Origin, k: u32) -> Fetched {
 
 fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
     let place = place_of(origin, k);
-    let length = select(0u, params.width * {{ window.elements }}u, place.y < params.height && k < params.depth);
+    let length = select(0u, params.width * {{ window.elements }}u, place.y < params.height && k < params.depth_octets);
     let first = place.x + vec4(0u, 1u, 2u, 3u);
     return Octet(select(vec4(0.0), fetched[0], first < vec4(length)), select(vec4(0.0), fetched[1], first + 4u < vec4(length)));
 }
@@ -68,7 +68,7 @@ fn fetch_x(origin: Origin, k: u32) -> Fetched {
 }
 
 fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
-    return kept(fetched, all(pixel_of(origin, k) < vec2(params.width, params.height)) && k < params.depth);
+    return kept(fetched, all(pixel_of(origin, k) < vec2(params.width, params.height)) && k < params.depth_octets);
 }
 #endif
 #endif

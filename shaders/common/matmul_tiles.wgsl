@@ -1,23 +1,26 @@
 // The frame of the matrix product and convolution: out = activate(x · weight + bias + residual).
 // A workgroup computes one tile. Each step's operands are fetched into registers while the last step's multiply.
 //   x              [rows, depth], or a picture under a window
-//   weight         [depth, 8 × columns]: each octet is eight steps of one column's depth
+//   weight         [depth in octets, columns]: each octet is eight steps of one column's depth
 //   vectors        bias
 //   residual, out  [rows, columns]
-// `params.depth` and `params.columns` count octets.
 #include "common/activation.wgsl"
 #include "common/matmul_input.wgsl"
 const ROWS = {{ tile.rows }}u;
-const COLUMNS = {{ tile.columns // 8 }}u;
-const DEPTH = {{ tile.depth // 8 }}u;
+const COLUMN_OCTETS = {{ tile.columns // 8 }}u;
+const DEPTH_OCTETS = {{ tile.depth // 8 }}u;
 
 #block storage
 #endblock
 
 fn finish(row: u32, column: u32, sum: Octet) {
-    if row < params.rows && column < params.columns {
-        let index = row * params.columns + column;
-        store_out(index, activate(sum + load_vectors(column){{ " + load_residual(index)" if residual else "" }}));
+    if row < params.rows && column < params.column_octets {
+        let index = row * params.column_octets + column;
+        var value = sum + load_vectors(column);
+#if residual
+        value += load_residual(index);
+#endif
+        store_out(index, activate(value));
     }
 }
 
@@ -25,37 +28,38 @@ fn finish(row: u32, column: u32, sum: Octet) {
 #set weight_octets = tile.depth * tile.columns // 8
 #set weight_loads = range((weight_octets + threads - 1) // threads)
 fn run(group: u32) {
-    let across = (params.columns + COLUMNS - 1u) / COLUMNS;
+    let across = (params.column_octets + COLUMN_OCTETS - 1u) / COLUMN_OCTETS;
     let first_row = group / across * ROWS;
-    let first_column = group % across * COLUMNS;
+    let first_column = group % across * COLUMN_OCTETS;
 
     // Rows and columns past the edge repeat the last one, and are never stored.
-    let x_octet = thread % DEPTH;
+    let x_octet = thread % DEPTH_OCTETS;
 #for i in x_loads
-    let x_row{{ i }} = (thread + {{ i }}u * THREADS) / DEPTH;
+    let x_row{{ i }} = (thread + {{ i }}u * THREADS) / DEPTH_OCTETS;
     let origin{{ i }} = origin_of(min(first_row + x_row{{ i }}, params.rows - 1u));
     var next_x{{ i }} = Fetched();
 #endfor
 #for i in weight_loads
-    let weight_octet{{ i }} = (thread + {{ i }}u * THREADS) / (8u * COLUMNS);
-    let weight_column{{ i }} = (thread + {{ i }}u * THREADS) % (8u * COLUMNS);
-    let weight_at{{ i }} = min(8u * first_column + weight_column{{ i }}, 8u * params.columns - 1u);
+    let weight_octet{{ i }} = (thread + {{ i }}u * THREADS) / (8u * COLUMN_OCTETS);
+    let weight_column{{ i }} = (thread + {{ i }}u * THREADS) % (8u * COLUMN_OCTETS);
+    let weight_at{{ i }} = min(8u * first_column + weight_column{{ i }}, 8u * params.column_octets - 1u);
     var next_weight{{ i }} = Stored_weight();
 #endfor
+// Used twice: for the first step, and then in the loop for the step after the current one.
 #macro fetch(k)
     #for i in x_loads
         next_x{{ i }} = fetch_x(origin{{ i }}, {{ k }} + x_octet);
     #endfor
     #for i in weight_loads
         // Past the end of the depth, `x` is zero.
-        next_weight{{ i }} = weight[min({{ k }} + weight_octet{{ i }}, params.depth - 1u) * 8u * params.columns + weight_at{{ i }}];
+        next_weight{{ i }} = weight[min({{ k }} + weight_octet{{ i }}, params.depth_octets - 1u) * 8u * params.column_octets + weight_at{{ i }}];
     #endfor
 #endmacro
 {{ fetch("0u") }}
 
 #block start
 #endblock
-    for (var k = 0u; k < params.depth; k += DEPTH) {
+    for (var k = 0u; k < params.depth_octets; k += DEPTH_OCTETS) {
 #for i in x_loads
         stage_x(x_row{{ i }}, x_octet, without_padding(next_x{{ i }}, origin{{ i }}, k + x_octet));
 #endfor
@@ -69,7 +73,7 @@ fn run(group: u32) {
     #endif
 #endfor
         workgroupBarrier();
-{{ fetch("k + DEPTH") }}
+{{ fetch("k + DEPTH_OCTETS") }}
 #block multiply
 #endblock
         workgroupBarrier();

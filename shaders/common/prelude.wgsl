@@ -1,13 +1,17 @@
-// Comes before every kernel. It declares the tensors and parameters that the host's launch lists,
-// and the entry point, which calls the kernel's `run` with its workgroup's index.
-#if cooperative is defined
+// Comes before every kernel. It declares what the host's launch lists, and the entry point, which calls the kernel's
+// `run` with its workgroup's index. For a tensor `x`, that is:
+//   x                         the binding, an array of `Stored_x`
+//   widen_x, load_x, store_x  if it holds octets: these take and give f32, whether it is stored as f16 or f32
+// The launch's parameters are the fields of `params`.
+#if fragments is defined
 enable f16;
 enable wgpu_cooperative_matrix;
 // Whole subgroups skip work together, which is all that fragments need, but naga cannot tell.
 diagnostic(off, derivative_uniformity);
 #endif
 
-// Eight neighbouring channels: one 16-byte load in f16. Rows are padded with zeros to whole octets.
+// An octet is eight neighbouring channels, which is one 16-byte load in f16, and a quad is four.
+// Rows are padded with zeros to whole octets.
 alias Octet = mat2x4<f32>;
 const ONES = vec4(1.0);
 // Stands in for minus infinity, which WGSL leaves undefined.
@@ -41,16 +45,21 @@ alias Stored_{{ name }} = {{ tensor.element }};
 @group(0) @binding({{ loop.index }})
 var<storage, {{ "read_write" if tensor.writable else "read" }}> {{ name }}: array<Stored_{{ name }}>;
 #if tensor.element in ["Octet", "HalfOctet"]
-#set half = tensor.element == "HalfOctet"
-fn widen_{{ name }}(stored: Stored_{{ name }}) -> Octet { return {{ "from_half(stored)" if half else "stored" }}; }
+    #if tensor.element == "HalfOctet"
+fn widen_{{ name }}(stored: HalfOctet) -> Octet { return from_half(stored); }
+fn narrow_{{ name }}(value: Octet) -> HalfOctet { return to_half(value); }
+    #else
+fn widen_{{ name }}(stored: Octet) -> Octet { return stored; }
+fn narrow_{{ name }}(value: Octet) -> Octet { return value; }
+    #endif
 fn load_{{ name }}(index: u32) -> Octet { return widen_{{ name }}({{ name }}[index]); }
-#if tensor.writable
-fn store_{{ name }}(index: u32, value: Octet) { {{ name }}[index] = {{ "to_half(value)" if half else "value" }}; }
-#endif
+    #if tensor.writable
+fn store_{{ name }}(index: u32, value: Octet) { {{ name }}[index] = narrow_{{ name }}(value); }
+    #endif
 #endif
 #endfor
 
-#set in_subgroups = subgroups or (cooperative is defined and fixed_lanes is none)
+#set in_subgroups = subgroups or (fragments is defined and fragments.fixed_lanes is none)
 #if in_subgroups
 var<private> subgroup: u32;
 var<private> subgroup_count: u32;

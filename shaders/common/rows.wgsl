@@ -1,5 +1,6 @@
 // What the decoder's kernels share. A workgroup serves a tile of a few rows, which may be one sequence's window or
 // the tokens of several sequences, so that each weight and key is read once for all of them.
+#include "common/shuffle.wgsl"
 const ROWS = {{ rows }}u;
 
 struct Tile {
@@ -33,13 +34,15 @@ fn set_input(place: u32, octet: u32, value: Octet) {
 }
 
 // Where threads leave their shares of a sum for others to add up.
-var<workgroup> partials: array<f32, {{ partials }}>;
+// There is room for an octet from each thread, and for the sums of `shared_projection.wgsl`.
+#set sums = weight.slices * rows * weight.columns if weight is defined else 0
+var<workgroup> partials: array<f32, max(8u * THREADS, {{ sums }}u)>;
 
 fn partial_octet(first: u32) -> Octet {
     return Octet({% for i in range(8) %}partials[first + {{ i }}u], {% endfor %});
 }
 
-// A workgroup's corner of a weight.
+// Where the part of a weight that a workgroup multiplies begins.
 struct Origin {
     octet: u32,
     column: u32,

@@ -1,5 +1,7 @@
-// The decoding state; `src/graph/sequence.rs` describes each field.
+// The decoding state; `src/graph/sequence.rs` describes each field, and a test checks that the two agree.
 const NO_TOKEN = 0xffffffffu;
+const NON_FINITE = -1.0;
+const MAX_WINDOW = 32u;
 
 struct Record {
     token: u32,
@@ -23,8 +25,7 @@ struct Sampler {
     temperature: f32,
     top_p: f32,
     top_k: u32,
-    seed_low: u32,
-    seed_high: u32,
+    seed: array<u32, 2>,
     class_start: u32,
     class_end: u32,
     banned: u32,

@@ -1,23 +1,23 @@
 // The start of a decoder block: the residual stream and its LayerNorm.
 //
 // Workgroups cannot wait for each other, so each writes its own part of a block's result, and the next block adds
-// the parts up. Part 0 is the block's own input plus its last bias, which is carried over here.
+// the parts up. Part 0 is the block's own input plus its last bias, so the residual sum needs no dispatch.
 //   stream, next  [parts, rows, width], in f32
 //   vectors       gain, shift, the block's last bias if there is a `next`, then the first projection's bias
-#from "common/team.wgsl" import team_sum
 const STREAM_QUADS = {{ width // 4 }}u;
-const FIRST_BIAS = {{ (3 if carries else 2) * width // 8 }}u;
+const FIRST_BIAS_OCTET = {{ (3 if carries else 2) * width // 8 }}u;
 
 #set team = [threads // rows, 64] | min
 const ROW_THREADS = {{ team }}u;
-{{ team_sum(team, "partials") }}
+#include "common/team.wgsl"
 
 fn bias_at(octet: u32) -> Octet {
-    return Octet(vectors[2u * (FIRST_BIAS + octet)], vectors[2u * (FIRST_BIAS + octet) + 1u]);
+    return Octet(vectors[2u * (FIRST_BIAS_OCTET + octet)], vectors[2u * (FIRST_BIAS_OCTET + octet) + 1u]);
 }
 
 #set held = range((width // 4 + team - 1) // team)
-// Puts the tile's normalised rows in `inputs`. One of the workgroups that share a tile `carries` it over.
+// Puts the tile's normalised rows in `inputs`. Several workgroups normalise the same rows, and the one that
+// `carries` also writes part 0 of the next stream.
 fn normalize_stream(tile: Tile, carries: bool) {
     let place = thread / ROW_THREADS;
     let row = row_at(tile, place);

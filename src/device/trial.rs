@@ -64,7 +64,7 @@ impl Trial {
     fn cases(&self, offered: Capabilities) -> Result<Vec<(Case, Target)>> {
         let target =
             Target::new(Capabilities { subgroups: self.kernels == Kernels::Subgroups, ..offered }, true);
-        let is_fast = |kernel: &Kernel| kernel.subgroups || kernel.defines.contains_key("cooperative");
+        let is_fast = |kernel: &Kernel| kernel.subgroups || kernel.is_cooperative();
         let mut cases = vec![];
         for (_, case) in Case::families() {
             let plan = lower(&case.graph, &target)?;

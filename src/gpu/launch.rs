@@ -1,8 +1,8 @@
 //! One dispatch, described without a device. This list is the only source of a shader's bindings and parameters.
 
 use serde::Serialize;
-use serde_json::{Map, Value, json};
 
+use super::inputs::{Fragments, Input};
 use super::variants::{Capabilities, Cooperative, Variant};
 use crate::graph::Weight;
 
@@ -37,8 +37,14 @@ pub struct Kernel {
     pub subgroups: bool,
     pub tensors: Vec<Declaration>,
     pub params: Vec<&'static str>,
-    #[serde(flatten)]
-    pub defines: Map<String, Value>,
+    #[serde(skip)]
+    pub inputs: Vec<Input>,
+}
+
+impl Kernel {
+    pub fn is_cooperative(&self) -> bool {
+        self.inputs.iter().any(|input| matches!(input, Input::Fragments { .. }))
+    }
 }
 
 /// Weights as they lie on the device.
@@ -77,8 +83,8 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(shader: &'static str, threads: usize, groups: usize) -> Self {
-        let (tensors, params, defines) = (vec![], vec!["first_group"], Map::new());
-        let kernel = Kernel { shader, threads, subgroups: false, tensors, params, defines };
+        let (tensors, params, inputs) = (vec![], vec!["first_group"], vec![]);
+        let kernel = Kernel { shader, threads, subgroups: false, tensors, params, inputs };
         let (sources, params, label) = (vec![], vec![0], String::new());
         Self { kernel, sources, params, groups, label, choice: None, flops: 0, bytes: 0, loops: 0 }
     }
@@ -112,24 +118,23 @@ impl Launch {
         self
     }
 
-    /// Values that are compiled in, as a JSON object.
-    pub fn define(mut self, defines: Value) -> Self {
-        let Value::Object(defines) = defines else { unreachable!("defines are an object") };
-        self.kernel.defines.extend(defines);
+    /// Values that are compiled in.
+    pub fn with(mut self, input: Input) -> Self {
+        self.kernel.inputs.push(input);
         self
     }
 
     /// Lets the kernel use subgroup operations, if the device has them.
     pub fn subgroups(mut self, capabilities: Capabilities) -> Self {
         self.kernel.subgroups = capabilities.subgroups;
-        self.define(json!({ "lanes": capabilities.shuffle_lanes() }))
+        self.with(Input::Shuffles { lanes: capabilities.shuffle_lanes() })
     }
 
     /// Lets the kernel use cooperative matrices, through `shaders/common/fragments.wgsl`.
     pub fn cooperative(self, capabilities: Capabilities) -> Self {
         let Cooperative { size, lanes } = capabilities.cooperative.expect("only offered where there are any");
         let fixed_lanes = (capabilities.least_lanes == lanes).then_some(lanes);
-        self.define(json!({ "cooperative": size, "fixed_lanes": fixed_lanes }))
+        self.with(Input::Fragments { fragments: Fragments { side: size, fixed_lanes } })
     }
 
     pub fn work(self, label: String, flops: usize, bytes: usize) -> Self {

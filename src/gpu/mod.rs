@@ -3,6 +3,7 @@
 mod adapter;
 mod device;
 mod executor;
+mod inputs;
 pub mod launch;
 mod layout;
 pub mod lower;

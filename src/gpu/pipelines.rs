@@ -1,16 +1,20 @@
 //! Compiles each kernel once per device.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Mutex;
 
 use rayon::prelude::*;
 
-use super::Gpu;
 use super::launch::Kernel;
-use crate::Result;
+use super::{Gpu, shaders};
+use crate::checkpoint::checksum;
+use crate::{Error, Result};
 
 /// Set it to keep wgpu's bounds checks, loop bounds and zeroed workgroup memory.
 const CHECKS_VARIABLE: &str = "PIX2SEQ_SHADER_CHECKS";
+/// Set it to a folder, which gets the WGSL of every variant that is compiled.
+const DUMP_VARIABLE: &str = "PIX2SEQ_DUMP_SHADERS";
 
 #[derive(Clone)]
 pub struct Pipeline {
@@ -56,18 +60,47 @@ impl Pipelines {
     /// Compiles the kernels that are new, on all cores.
     pub(super) async fn prepare(&self, gpu: &Gpu, mut kernels: HashSet<&Kernel>) -> Result<()> {
         kernels.retain(|kernel| !self.compiled().contains_key(*kernel));
-        let compile = |kernel| (kernel, gpu.scoped(|| self.compile(&gpu.device, kernel)));
-        for (kernel, (pipeline, outcome)) in kernels.into_par_iter().map(compile).collect::<Vec<_>>() {
-            outcome.await?;
-            self.compiled().insert(kernel.clone(), pipeline);
+        let compile = |kernel: &Kernel| (kernel.clone(), self.compile(gpu, kernel, kernel.wgsl()));
+        for (kernel, pipeline) in kernels.into_par_iter().map(compile).collect::<Vec<_>>() {
+            let pipeline = pipeline.await?;
+            self.compiled().insert(kernel, pipeline);
         }
         Ok(())
     }
 
-    fn compile(&self, device: &wgpu::Device, kernel: &Kernel) -> Pipeline {
+    /// Compiles at once. The future only waits for the outcome, which a browser gives later.
+    pub(super) fn compile(
+        &self,
+        gpu: &Gpu,
+        kernel: &Kernel,
+        wgsl: String,
+    ) -> impl Future<Output = Result<Pipeline>> + use<> {
+        let (shader, dumped) = (kernel.shader, dump(kernel.shader, &wgsl));
+        let ((module, pipeline), outcome) = gpu.scoped(|| self.create(&gpu.device, kernel, &wgsl));
+        async move {
+            dumped?;
+            let Err(error) = outcome.await else { return Ok(pipeline) };
+            let messages = module.get_compilation_info().await.messages;
+            let is_error = |message: &_| {
+                matches!(
+                    message,
+                    wgpu::CompilationMessage { message_type: wgpu::CompilationMessageType::Error, .. }
+                )
+            };
+            let located = messages.into_iter().filter(is_error).find_map(|message| {
+                let place = shaders::origin(&wgsl, message.location?.line_number)?;
+                Some(Error::Device(format!(
+                    "the {shader} kernel does not compile, at {place}:\n{}",
+                    message.message.trim()
+                )))
+            });
+            Err(located.unwrap_or(error))
+        }
+    }
+
+    fn create(&self, device: &wgpu::Device, kernel: &Kernel, wgsl: &str) -> (wgpu::ShaderModule, Pipeline) {
         let label = Some(kernel.shader);
-        let source =
-            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(kernel.wgsl().into()) };
+        let source = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(wgsl.into()) };
         let checks = if self.checked {
             wgpu::ShaderRuntimeChecks::checked()
         } else {
@@ -105,6 +138,12 @@ impl Pipelines {
             },
             cache: self.driver_cache.as_ref(),
         });
-        Pipeline { pipeline, layout }
+        (module, Pipeline { pipeline, layout })
     }
+}
+
+fn dump(shader: &str, wgsl: &str) -> Result<()> {
+    let Some(folder) = std::env::var_os(DUMP_VARIABLE) else { return Ok(()) };
+    let path = Path::new(&folder).join(format!("{shader}-{:08x}.wgsl", checksum(wgsl.as_bytes())));
+    std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, wgsl)).map_err(Error::io(&path))
 }

@@ -45,7 +45,7 @@ pub enum Variant {
     RowStep(RowStep),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Tile {
     pub rows: usize,
     pub columns: usize,
@@ -54,7 +54,7 @@ pub struct Tile {
     pub slices: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct CooperativeTile {
     pub rows: usize,
     pub columns: usize,

@@ -1,9 +1,8 @@
 //! Launches that write the decoder's caches, and attend over them.
 
-use serde_json::json;
-
 use super::projection::RowTile;
 use super::{Lowering, ROW_THREADS, placement, slot_as};
+use crate::gpu::inputs::Input;
 use crate::gpu::launch::{Element, Launch};
 use crate::graph::{Attend, Remember, Tensor};
 
@@ -12,7 +11,7 @@ impl Lowering<'_> {
         let (pairs, rows) = (op.pairs.tensor, op.pairs.tensor.rows());
         let launch = Launch::new("remember", ROW_THREADS, (rows * op.pairs.width / 8).div_ceil(ROW_THREADS))
             .params(&[("rows", rows)])
-            .params(&placement(["stride", "start"], op.pairs))
+            .params(&placement(["row_octets", "first_octet"], op.pairs))
             .reads("pairs", self.tensor(pairs))
             .work(format!("{rows}x{}", op.pairs.width), 0, 2 * self.bytes(&[pairs]));
         self.remembering(launch, op)
@@ -20,8 +19,7 @@ impl Lowering<'_> {
 
     /// Lets a launch write keys and values, through `shaders/common/cache.wgsl`.
     pub fn remembering(&self, launch: Launch, op: &Remember) -> Launch {
-        self.with_cache(launch, op.cache, op.cursors, op.pairs.tensor.tokens(), true)
-            .define(json!({ "causal": op.cursors.is_some() }))
+        self.with_cache(launch, op.cache, op.cursors, op.pairs.tensor.tokens(), [op.cursors.is_some(), true])
     }
 
     fn with_cache(
@@ -30,12 +28,11 @@ impl Lowering<'_> {
         cache: Tensor,
         cursors: Option<Tensor>,
         window: usize,
-        remembers: bool,
+        [causal, remembers]: [bool; 2],
     ) -> Launch {
         let mut launch = launch
-            .define(
-                json!({ "heads": cache.heads(), "head_width": cache.head_width(), "remembers": remembers }),
-            )
+            .with(Input::Heads { heads: cache.heads(), head_width: cache.head_width() })
+            .with(Input::Cache { causal, remembers })
             .params(&[("positions", cache.positions()), ("window", window)]);
         if let Some(cursors) = cursors {
             launch = launch.reads("cursors", slot_as(cursors, Element::Cursor));
@@ -63,7 +60,7 @@ impl Lowering<'_> {
             if op.causal { ("cache".to_owned(), 2) } else { (cache.positions().to_string(), 1) };
         let launch = self
             .row_launch("attend", tile, groups, rows)
-            .define(json!({ "splits": splits, "causal": op.causal, "key_burst": self.loads_in_a_burst() }))
+            .with(Input::Keys { splits, key_burst: self.loads_in_a_burst() })
             .params(&[("queries", op.queries())])
             .work(
                 format!("{rows}x{keys} keys"),
@@ -71,11 +68,13 @@ impl Lowering<'_> {
                 self.bytes(&[cache]) / share,
             )
             .loops(cache.positions() / 16 + 500);
-        self.with_cache(launch, cache, Some(op.cursors), op.out.tokens(), remembers)
+        self.with_cache(launch, cache, Some(op.cursors), op.out.tokens(), [op.causal, remembers])
     }
 
     pub fn with_query(&self, launch: Launch, op: &Attend) -> Launch {
-        launch.params(&placement(["stride", "start"], op.query)).reads("query", self.tensor(op.query.tensor))
+        launch
+            .params(&placement(["row_octets", "first_octet"], op.query))
+            .reads("query", self.tensor(op.query.tensor))
     }
 
     /// The op and no more.

@@ -1,12 +1,11 @@
 //! One launch for each op.
 
-use serde_json::json;
-
 use super::{Lowering, about, placement, vectors};
+use crate::gpu::inputs::{Gather, Input};
 use crate::gpu::launch::Launch;
 use crate::gpu::layout::octets;
 use crate::gpu::steps::MOST_ROWS;
-use crate::gpu::variants::Variant;
+use crate::gpu::variants::{Capabilities, Variant};
 use crate::graph::{Attention, Kind, LayerNorm, Matmul, Op, Tensor, Window};
 
 impl Lowering<'_> {
@@ -36,14 +35,12 @@ impl Lowering<'_> {
         let mut launch = match (choice.1, self.target.capabilities.cooperative) {
             (Variant::Tile(tile), _) => {
                 Launch::new("matmul", tile.threads(), groups(tile.rows, tile.columns))
-                    .define(json!({ "tile": tile }))
+                    .with(Input::Tile { tile })
             }
             (Variant::CooperativeTile(tile), Some(cooperative)) => {
-                let fragments =
-                    [tile.rows / tile.warps[0], tile.columns / tile.warps[1]].map(|n| n / cooperative.size);
                 Launch::new("matmul_cooperative", tile.threads(cooperative), groups(tile.rows, tile.columns))
                     .cooperative(self.target.capabilities)
-                    .define(json!({ "tile": tile, "fragments": fragments }))
+                    .with(Input::CooperativeTile { tile })
             }
             _ => unreachable!("a product's candidates are tiles"),
         };
@@ -53,17 +50,18 @@ impl Lowering<'_> {
         // Over unpadded pixels, a whole line of the window is one tap.
         let taps = window.map_or(1, |window| if pixels { window.size } else { window.size * window.size });
         let depth = taps * octets(weight.rows / taps);
+        let elements = if pixels { x.channels } else { octets(x.channels) };
+        let gather = window.map(|Window { size, stride, .. }| Gather { size, stride, pixels, elements });
         launch = launch
-            .define(json!({ "activation": op.activation, "residual": op.residual.is_some(), "window": null }))
-            .params(&[("rows", rows), ("columns", octets(columns)), ("depth", depth)])
+            .with(Input::Activation { activation: op.activation })
+            .with(Input::Product { residual: op.residual.is_some(), window: gather })
+            .params(&[("rows", rows), ("column_octets", octets(columns)), ("depth_octets", depth)])
             .reads("x", self.tensor(x))
             .reads("weight", self.matrix(weight, taps))
             .reads("vectors", vectors(&[&op.linear.bias]))
             .writes("out", self.tensor(op.out));
         if let Some(window) = window {
-            let elements = if pixels { x.channels } else { octets(x.channels) };
-            let defines = json!({ "size": window.size, "stride": window.stride, "elements": elements, "pixels": pixels });
-            launch = launch.define(json!({ "window": defines })).params(&window_params(x, window, op.out));
+            launch = launch.params(&window_params(x, window, op.out));
         }
         if let Some(residual) = op.residual {
             launch = launch.reads("residual", self.tensor(residual));
@@ -77,8 +75,8 @@ impl Lowering<'_> {
     fn max_pool(&self, x: Tensor, window: Window, out: Tensor) -> Launch {
         let count = out.rows() * octets(x.channels);
         Launch::new("max_pool", 256, count.div_ceil(256))
-            .define(json!({ "size": window.size, "stride": window.stride }))
-            .params(&[("count", count), ("octets", octets(x.channels))])
+            .with(Input::Pool { size: window.size, stride: window.stride })
+            .params(&[("out_octets", count), ("channel_octets", octets(x.channels))])
             .params(&window_params(x, window, out))
             .reads("x", self.tensor(x))
             .writes("out", self.tensor(out))
@@ -88,7 +86,7 @@ impl Lowering<'_> {
     fn layer_norm(&self, op: &LayerNorm) -> Launch {
         Launch::new("layer_norm", 64, op.x.rows())
             .subgroups(self.target.capabilities)
-            .define(json!({ "width": op.x.channels, "epsilon": op.norm.epsilon }))
+            .with(Input::norm(op))
             .reads("x", self.tensor(op.x))
             .reads("vectors", vectors(&[&op.norm.gain, &op.norm.shift]))
             .writes("out", self.tensor(op.out))
@@ -99,7 +97,7 @@ impl Lowering<'_> {
         let [count, length, item] =
             [out.rows(), table.rows(), x.tokens()].map(|rows| rows * octets(x.channels));
         Launch::new("add_rows", 256, count.div_ceil(256))
-            .params(&[("count", count), ("length", length), ("item", item)])
+            .params(&[("out_octets", count), ("table_octets", length), ("item_octets", item)])
             .reads("x", self.tensor(x))
             .reads("table", self.tensor(table))
             .writes("out", self.tensor(out))
@@ -123,7 +121,7 @@ impl Lowering<'_> {
             (Variant::CooperativeAttention, Some(cooperative)) => {
                 Launch::new("attention_cooperative", 4 * cooperative.lanes.max(32), groups)
                     .cooperative(capabilities)
-                    .define(json!({ "key_tile": 32 }))
+                    .with(Input::AttentionTile { queries: QUERIES, key_tile: 32 })
             }
             _ => {
                 // A thread's registers hold 32 channels of a query and of its result, with the tile's scores.
@@ -132,9 +130,10 @@ impl Lowering<'_> {
                 } else {
                     1
                 };
-                let launch = Launch::new("attention", QUERIES * team, groups)
-                    .define(json!({ "key_tile": if head_width <= 32 { 16 } else { 8 } }));
-                if team > 1 { launch.subgroups(capabilities) } else { launch }
+                let key_tile = if head_width <= 32 { 16 } else { 8 };
+                Launch::new("attention", QUERIES * team, groups)
+                    .subgroups(Capabilities { subgroups: team > 1, ..capabilities })
+                    .with(Input::AttentionTile { queries: QUERIES, key_tile })
             }
         };
 
@@ -142,11 +141,11 @@ impl Lowering<'_> {
         let label = format!("{}x{}x{}", out.rows(), keys.tokens(), out.channels);
         let bytes = 2 * self.bytes(&[out]) * (out.rows() + keys.rows()) / out.rows();
         let launch = launch
-            .define(json!({ "queries": QUERIES, "heads": op.heads, "head_width": head_width }))
+            .with(Input::Heads { heads: op.heads, head_width })
             .params(&[("queries", op.queries()), ("keys", keys.tokens())])
-            .params(&placement(["query_stride", "query_start"], op.query))
-            .params(&placement(["keys_stride", "keys_start"], op.keys))
-            .params(&placement(["values_stride", "values_start"], op.values))
+            .params(&placement(["query_row_octets", "query_first_octet"], op.query))
+            .params(&placement(["keys_row_octets", "keys_first_octet"], op.keys))
+            .params(&placement(["values_row_octets", "values_first_octet"], op.values))
             .reads("query", self.tensor(op.query.tensor))
             .reads("keys", self.tensor(keys))
             .reads("values", self.tensor(op.values.tensor))

@@ -1,8 +1,7 @@
 //! A decoder's pass, with each block's ops fused into as few dispatches as its plan says.
 
-use serde_json::json;
-
 use super::{Lowering, about, vectors};
+use crate::gpu::inputs::{Input, Projection, RowSource};
 use crate::gpu::launch::{Element, Launch, Source};
 use crate::gpu::layout::octets;
 use crate::gpu::steps::{RowStep, StepShape};
@@ -60,7 +59,7 @@ impl Lowering<'_> {
             let projects =
                 |launch: &&mut Launch| ["attend", "mlp", "project"].contains(&launch.kernel.shader);
             let launches = self.plan.body.iter_mut().filter(projects);
-            launches.for_each(|launch| launch.pin_loads(&["inner", "outer", "weight", "vectors"]));
+            launches.for_each(|launch| launch.pin_loads(&["weight", "last_weight", "vectors"]));
         }
         self.sample(sample, embed);
     }
@@ -103,7 +102,7 @@ impl Lowering<'_> {
                 }
                 [LayerNorm(norm), Matmul(logits)] => {
                     let launch = self.normed_product(stream, norm, logits);
-                    let launch = with_stream(launch, stream, norm).define(json!({ "carries": false }));
+                    let launch = with_stream(launch, stream, norm, false);
                     let vectors = vectors(&[&norm.norm.gain, &norm.norm.shift, &logits.linear.bias]);
                     return self.plan.body.push(launch.reads("vectors", (vectors.0, Element::Quad)));
                 }
@@ -130,16 +129,11 @@ impl Lowering<'_> {
 
         let launch = if opens {
             let weight = &block.inner.linear.weight;
-            let inner =
-                self.shared("inner", weight, wide_tile, [block.channels() / 8, weight.columns / heads]);
+            // A head's queries, keys and values lie a whole width apart.
+            let share = self.shared(weight, wide_tile, [block.channels() / 8, weight.columns / heads]);
+            let share = Projection { run: head_width, gap: block.channels(), ..share };
             let launch = self.attend(op, wide_tile, splits, remember.is_some());
-            let launch = self.with_projection(
-                launch,
-                inner.in_runs(head_width, block.channels()),
-                weight,
-                block.rows(),
-            );
-            opening(launch, block, next)
+            opening(self.with_weight(launch, share, weight, block.rows()), block, next)
         } else {
             self.inner_product(block, remember, next);
             let launch = self.attend(op, self.attend_tile(op, step.rows, head_width / 8), splits, false);
@@ -175,9 +169,9 @@ impl Lowering<'_> {
         let tile = self.row_tile(step.rows.min(block.rows()), slice.max(block.channels() / 8));
         let launch = self
             .row_launch("mlp", tile, block.rows().div_ceil(tile.rows) * slices, block.rows())
-            .define(json!({ "activation": block.inner.activation }));
-        let inner = self.shared("inner", weight, tile, [block.channels() / 8, 8 * slice]);
-        let launch = opening(self.with_projection(launch, inner, weight, block.rows()), block, next);
+            .with(Input::Activation { activation: block.inner.activation });
+        let inner = self.shared(weight, tile, [block.channels() / 8, 8 * slice]);
+        let launch = opening(self.with_weight(launch, inner, weight, block.rows()), block, next);
         self.close_within(launch, block, slice);
         next
     }
@@ -189,7 +183,8 @@ impl Lowering<'_> {
 
     fn normed_product(&self, stream: Stream, norm: &LayerNorm, op: &Matmul) -> Launch {
         self.project(&op.linear.weight, op.out.rows(), 1, 4 * stream.parts * norm.x.channels)
-            .define(json!({ "source": "stream", "activation": op.activation, "remembers": false }))
+            .with(Input::Source { source: RowSource::Stream })
+            .with(Input::Activation { activation: op.activation })
             .writes("out", self.tensor(op.out))
     }
 
@@ -209,10 +204,12 @@ impl Lowering<'_> {
             |row_bytes: usize| self.project(&op.linear.weight, block.rows(), parts, row_bytes / parts);
         let launch = match shares {
             Some((slot, splits, heads)) => project(4 * splits * block.channels())
-                .define(json!({ "source": "shares", "splits": splits, "heads": heads, "head_width": block.channels() / heads }))
+                .with(Input::Source {
+                    source: RowSource::Shares { splits, heads, head_width: block.channels() / heads },
+                })
                 .reads("x", (Source::Slot(slot), Element::Octet)),
             None => project(self.bytes(&[op.x]) / block.rows())
-                .define(json!({ "source": "rows" }))
+                .with(Input::Source { source: RowSource::Rows })
                 .reads("x", self.tensor(op.x)),
         };
         self.plan.body.push(launch.writes("out", (Source::Slot(next.slot), Element::Octet)));
@@ -221,13 +218,14 @@ impl Lowering<'_> {
     /// Ends a block within `launch`, each of whose workgroups has `depth` octets of the last product's input.
     fn close_within(&mut self, launch: Launch, block: Block, depth: usize) {
         let weight = &block.outer.linear.weight;
-        self.plan.body.push(self.with_projection(launch, self.closing(weight, depth), weight, block.rows()));
+        self.plan.body.push(self.with_last_weight(launch, depth, weight, block.rows()));
     }
 }
 
-fn with_stream(launch: Launch, stream: Stream, norm: &LayerNorm) -> Launch {
+fn with_stream(launch: Launch, stream: Stream, norm: &LayerNorm, carries: bool) -> Launch {
     launch
-        .define(json!({ "width": norm.x.channels, "parts": stream.parts, "epsilon": norm.norm.epsilon }))
+        .with(Input::norm(norm))
+        .with(Input::Stream { parts: stream.parts, carries })
         .reads("stream", (Source::Slot(stream.slot), Element::Quad))
 }
 
@@ -235,8 +233,7 @@ fn with_stream(launch: Launch, stream: Stream, norm: &LayerNorm) -> Launch {
 fn opening(launch: Launch, block: Block, next: Stream) -> Launch {
     let Block { stream, norm, inner, outer } = block;
     let vectors = vectors(&[&norm.norm.gain, &norm.norm.shift, &outer.linear.bias, &inner.linear.bias]);
-    with_stream(launch, stream, norm)
-        .define(json!({ "carries": true }))
+    with_stream(launch, stream, norm, true)
         .reads("vectors", (vectors.0, Element::Quad))
         .writes("next", (Source::Slot(next.slot), Element::Float))
 }

@@ -1,9 +1,7 @@
 //! How a workgroup shares out a few rows times a weight, within its memory. `shaders/common/projection.wgsl` reads this.
 
-use serde::Serialize;
-use serde_json::json;
-
 use super::{Lowering, ROW_THREADS};
+use crate::gpu::inputs::{Input, Projection};
 use crate::gpu::launch::Launch;
 use crate::gpu::layout::octets;
 use crate::gpu::steps::MOST_ROWS;
@@ -17,32 +15,6 @@ const LEAST_PARTIALS: usize = 8 * ROW_THREADS;
 const OTHER_VALUES: usize = 560;
 /// Registers for one burst of loads: eight f16 octets or four f32 ones.
 const BURST_BYTES: usize = 128;
-
-#[derive(Clone, Copy, Serialize)]
-pub struct Projection {
-    name: &'static str,
-    /// The workgroup's share of the weight, and the whole. Depths count octets.
-    depth: usize,
-    columns: usize,
-    all_depth: usize,
-    all_columns: usize,
-    /// The share's columns come in runs of this many, whose starts are `gap` apart.
-    run: usize,
-    gap: usize,
-    /// Columns to a thread.
-    each: usize,
-    lanes: usize,
-    slices: usize,
-    /// Octets of depth to a thread, and how many of them it loads at once.
-    steps: usize,
-    burst: usize,
-}
-
-impl Projection {
-    pub fn in_runs(self, run: usize, gap: usize) -> Self {
-        Self { run, gap, ..self }
-    }
-}
 
 /// The rows that a workgroup serves.
 #[derive(Clone, Copy)]
@@ -75,22 +47,16 @@ impl Lowering<'_> {
     pub fn row_launch(&self, shader: &'static str, tile: RowTile, groups: usize, rows: usize) -> Launch {
         Launch::new(shader, ROW_THREADS, groups)
             .subgroups(self.target.capabilities)
-            .define(json!({ "rows": tile.rows, "input_octets": tile.octets, "partials": LEAST_PARTIALS }))
+            .with(Input::Rows { rows: tile.rows, input_octets: tile.octets })
             .params(&[("rows", rows)])
     }
 
     /// A projection whose depth is shared among the threads, and whose sums meet in workgroup memory.
-    pub fn shared(
-        &self,
-        name: &'static str,
-        weight: &Weight,
-        tile: RowTile,
-        share: [usize; 2],
-    ) -> Projection {
+    pub fn shared(&self, weight: &Weight, tile: RowTile, share: [usize; 2]) -> Projection {
         let [depth, columns] = share;
         let split = |each: usize| {
             let lanes = columns / each;
-            self.projection(name, weight, share, [each, lanes, (ROW_THREADS / lanes).min(depth)])
+            self.projection(weight, share, [each, lanes, (ROW_THREADS / lanes).min(depth)])
         };
         let options =
             [1, 2, 3].into_iter().filter(|each| columns % each == 0 && columns / each <= ROW_THREADS);
@@ -103,60 +69,48 @@ impl Lowering<'_> {
         options.rfind(helps).unwrap_or(simplest)
     }
 
-    /// A projection of `depth` octets to all of the weight's columns, each of which one thread takes whole.
-    pub fn closing(&self, weight: &Weight, depth: usize) -> Projection {
-        let columns = weight.columns;
-        self.projection(
-            "outer",
-            weight,
-            [depth, columns],
-            [columns.div_ceil(ROW_THREADS), columns.min(ROW_THREADS), 1],
-        )
-    }
-
-    fn projection(
-        &self,
-        name: &'static str,
-        weight: &Weight,
-        share: [usize; 2],
-        threads: [usize; 3],
-    ) -> Projection {
+    fn projection(&self, weight: &Weight, share: [usize; 2], threads: [usize; 3]) -> Projection {
         let ([depth, columns], [each, lanes, slices]) = (share, threads);
         let steps = depth.div_ceil(slices);
         let bursts = steps.div_ceil((self.loads_in_a_burst() / each).max(1));
-        let (all_depth, all_columns, burst) =
-            (octets(weight.rows), 8 * octets(weight.columns), steps.div_ceil(bursts));
-        let (run, gap) = (columns, columns);
         Projection {
-            name,
-            depth,
+            depth_octets: depth,
             columns,
-            all_depth,
-            all_columns,
-            run,
-            gap,
+            all_depth_octets: octets(weight.rows),
+            all_columns: 8 * octets(weight.columns),
+            run: columns,
+            gap: columns,
             each,
             lanes,
             slices,
             steps,
-            burst,
+            burst: steps.div_ceil(bursts),
         }
     }
 
-    /// Adds a projection of `rows` rows to a row kernel's launch.
-    pub fn with_projection(&self, mut launch: Launch, p: Projection, weight: &Weight, rows: usize) -> Launch {
-        let known = |name: &str| launch.kernel.defines[name].as_u64().expect("a row launch") as usize;
-        let shared = if p.name == "outer" { 0 } else { p.slices * known("rows") * p.columns };
-        let partials = shared.max(known("partials"));
-        launch = launch.define(json!({ p.name: p, "partials": partials }));
-        launch.label += &format!(
-            "{}{rows}x{}x{}",
-            if launch.label.is_empty() { "" } else { ", " },
-            weight.rows,
-            weight.columns
-        );
+    /// Adds a [`Self::shared`] projection of `rows` rows to a row kernel's launch.
+    pub fn with_weight(
+        &self,
+        launch: Launch,
+        projection: Projection,
+        weight: &Weight,
+        rows: usize,
+    ) -> Launch {
+        self.multiplying(launch.with(Input::Weight { weight: projection }), "weight", weight, rows)
+    }
+
+    /// Adds a block's last projection, of which each workgroup has `depth` octets. One thread takes each column whole.
+    pub fn with_last_weight(&self, launch: Launch, depth: usize, weight: &Weight, rows: usize) -> Launch {
+        let threads = [weight.columns.div_ceil(ROW_THREADS), weight.columns.min(ROW_THREADS), 1];
+        let last_weight = self.projection(weight, [depth, weight.columns], threads);
+        self.multiplying(launch.with(Input::LastWeight { last_weight }), "last_weight", weight, rows)
+    }
+
+    fn multiplying(&self, mut launch: Launch, name: &'static str, weight: &Weight, rows: usize) -> Launch {
+        let separator = if launch.label.is_empty() { "" } else { ", " };
+        launch.label += &format!("{separator}{rows}x{}x{}", weight.rows, weight.columns);
         launch
-            .reads(p.name, self.matrix(weight, 1))
+            .reads(name, self.matrix(weight, 1))
             .more_work(2 * rows * weight.rows * weight.columns, self.weight_bytes(weight))
     }
 
@@ -166,7 +120,7 @@ impl Lowering<'_> {
         let groups = |(tile, columns): (RowTile, usize)| {
             rows.div_ceil(tile.rows) * weight.columns.div_ceil(columns) * parts
         };
-        // In the time that a core takes to read a byte, it does about two multiply-adds; starting takes 16 KB's worth.
+        // A workgroup's time, counted in bytes read: two multiply-adds cost as much as a byte, and starting as 16 KB.
         let time = |&(tile, columns): &(RowTile, usize)| {
             let weights = 8 * depth * columns;
             let one = (16 << 10) + tile.rows * row_bytes + 2 * weights + tile.rows * weights / 2;
@@ -176,6 +130,6 @@ impl Lowering<'_> {
         let shapes = tiles.into_iter().flat_map(|tile| [128, 64, 32, 16].map(|columns| (tile, columns)));
         let (tile, columns) = shapes.min_by_key(time).expect("there are sixteen");
         let launch = self.row_launch("project", tile, groups((tile, columns)), rows);
-        self.with_projection(launch, self.shared("weight", weight, tile, [depth, columns]), weight, rows)
+        self.with_weight(launch, self.shared(weight, tile, [depth, columns]), weight, rows)
     }
 }

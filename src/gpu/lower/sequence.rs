@@ -1,10 +1,9 @@
 //! The launches at either end of a pass: embedding a window, sampling, and settling.
 
-use serde_json::json;
-
 use super::{Lowering, ROW_THREADS, slot_as};
+use crate::gpu::inputs::Input;
 use crate::gpu::launch::{Element, Launch, Source};
-use crate::graph::sequence::{MAX_WINDOW, Record};
+use crate::graph::sequence::Record;
 use crate::graph::{Embed, Sample};
 
 /// Two draws, each of 32 rounds for top-k and far fewer than 32 races, and three rounds around them.
@@ -15,8 +14,7 @@ const TALLY_LOOPS: usize = 70;
 impl Lowering<'_> {
     /// Embeds the window that a run of passes starts from.
     pub fn embed(&self, op: &Embed) -> Launch {
-        self.embedding(op)
-            .define(json!({ "settles": false }))
+        self.embedding(op, false)
             .reads("records", slot_as(op.records, Element::Record))
             .reads("cursors", slot_as(op.cursors, Element::Cursor))
     }
@@ -27,7 +25,7 @@ impl Lowering<'_> {
         let drawn = (Source::Slot(self.temporary(rows * size_of::<Record>())), Element::Record);
         let sample = Launch::new("sample", ROW_THREADS, rows)
             .subgroups(self.target.capabilities)
-            .define(json!({ "vocabulary": vocabulary }))
+            .with(Input::Vocabulary { vocabulary })
             .params(&[("window", op.logits.tokens()), ("length", op.records.tokens())])
             .reads("logits", slot_as(op.logits, Element::Quad))
             .reads("settings", slot_as(op.sampler, Element::Sampler))
@@ -37,19 +35,17 @@ impl Lowering<'_> {
             .work(format!("{rows}x{vocabulary}"), 0, self.bytes(&[op.logits]))
             .loops(SAMPLING_ROUNDS * (vocabulary / (4 * ROW_THREADS) + TALLY_LOOPS));
         let settle = self
-            .embedding(embed)
-            .define(json!({ "settles": true }))
+            .embedding(embed, true)
             .reads("drawn", drawn)
             .writes("records", slot_as(op.records, Element::Record))
             .writes("cursors", slot_as(op.cursors, Element::Cursor));
         self.plan.body.extend([sample, settle]);
     }
 
-    fn embedding(&self, op: &Embed) -> Launch {
+    fn embedding(&self, op: &Embed, settles: bool) -> Launch {
         Launch::new("embed", ROW_THREADS, op.out.batch)
-            .define(
-                json!({ "width": op.out.channels, "vocabulary": op.table.columns, "max_window": MAX_WINDOW }),
-            )
+            .with(Input::Vocabulary { vocabulary: op.table.columns })
+            .with(Input::Embedding { width: op.out.channels, settles })
             .params(&[("window", op.out.tokens()), ("length", op.records.tokens())])
             .reads("table", self.matrix(&op.table, 1))
             .reads("positions", self.tensor(op.positions))
