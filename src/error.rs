@@ -19,6 +19,17 @@ pub enum Error {
     /// A model, checkpoint, config or label file is damaged or unsupported.
     #[error("{0}")]
     Model(String),
+    /// Annotations, results or a dataset's folder are malformed, or do not fit each other.
+    #[error("{0}")]
+    Dataset(String),
+    /// An output was not written, because someone's own work is in its place.
+    #[error("kept {}, which {}", path.display(), if *edited { "has changed since it was written" } else { "this program did not write" })]
+    Kept {
+        /// The file that is there.
+        path: PathBuf,
+        /// Whether it began as an output.
+        edited: bool,
+    },
     /// An option is out of range, or does not apply to this model.
     #[error("{0}")]
     Options(String),
@@ -48,10 +59,11 @@ impl Error {
         move |cause| Self::Io { path: path.to_owned(), cause }
     }
 
-    /// For `map_err`: names the file that a model error came from.
+    /// For `map_err`: names the file that a model or dataset error came from.
     pub(crate) fn within(path: &Path) -> impl FnOnce(Self) -> Self {
         move |error| match error {
             Self::Model(cause) => Self::Model(format!("{}: {cause}", path.display())),
+            Self::Dataset(cause) => Self::Dataset(format!("{}: {cause}", path.display())),
             other => other,
         }
     }

@@ -29,7 +29,11 @@ mod prediction;
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
 #[cfg(not(target_family = "wasm"))]
-pub mod eval;
+pub mod dataset;
+#[cfg(not(target_family = "wasm"))]
+pub mod files;
+#[cfg(feature = "datasets")]
+pub mod pipeline;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod web;
 
@@ -56,6 +60,8 @@ pub use checkpoint::cache::Progress;
 pub use checkpoint::catalog::{Published, published};
 #[doc(inline)]
 pub use checkpoint::{Label, Labels, ModelFile};
+#[cfg(not(target_family = "wasm"))]
+pub use dataset::eval;
 pub use device::{Device, DeviceChoice};
 pub use error::{Error, Result};
 pub use model::{Encoded, Input, Model, Precision};

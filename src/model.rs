@@ -20,7 +20,7 @@ use crate::graph::config::Architecture;
 use crate::graph::sequence::MAX_WINDOW;
 use crate::picture::{Frame, Region, check_size, flatten, letterbox};
 use crate::runtime::{Engine, Executor};
-use crate::{Batch, Device, ModelFile, Options, Result, Task, cpu, gpu, tasks};
+use crate::{Batch, Detection, Device, ModelFile, Options, Result, Task, cpu, gpu, tasks};
 
 /// How weights and activations are stored. Sums, norms, softmax and logits are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -59,6 +59,16 @@ pub struct Input {
     frame: Frame,
     /// Kept for keypoints, which crop it.
     picture: Option<RgbImage>,
+    objects: Option<Vec<Detection>>,
+}
+
+impl Input {
+    /// Prompts this picture's masks and keypoints with these objects' boxes and classes, instead of detecting.
+    /// They keep their scores, and the options' `confidence` and `classes` filter them.
+    #[must_use]
+    pub fn with_objects(self, objects: Vec<Detection>) -> Self {
+        Self { objects: Some(objects), ..self }
+    }
 }
 
 impl Model {
@@ -158,16 +168,7 @@ impl Model {
             "conf is {}; it must be from 0 to 1",
             options.confidence
         );
-        let classes = self.file.class_range();
-        for id in options.classes.iter().chain(options.boxes.iter().map(|(_, id)| id)) {
-            ensure!(
-                classes.contains(id),
-                Options,
-                "{name} has no class {id}; its ids run from {} to {}",
-                classes.start,
-                classes.end - 1
-            );
-        }
+        self.check_classes(options.classes.iter().chain(options.boxes.iter().map(|(_, id)| id)))?;
         if let Batch::Exact(size) | Batch::Preferred(size) = options.batch {
             ensure!(
                 (1..=sizing::MAX_BATCH).contains(&size),
@@ -188,6 +189,20 @@ impl Model {
         }
     }
 
+    fn check_classes<'a>(&self, ids: impl Iterator<Item = &'a u32>) -> Result<()> {
+        let (name, classes) = (self.file.name().unwrap_or("this model"), self.file.class_range());
+        for id in ids {
+            ensure!(
+                classes.contains(id),
+                Options,
+                "{name} has no class {id}; its ids run from {} to {}",
+                classes.start,
+                classes.end - 1
+            );
+        }
+        Ok(())
+    }
+
     /// Resizes a picture for [`Model::predict_batch`]. It uses only the CPU, so other threads can prepare
     /// the next pictures while the GPU works.
     pub fn prepare(&self, picture: &DynamicImage, options: &Options) -> Result<Input> {
@@ -203,6 +218,7 @@ impl Model {
             pixels,
             frame,
             picture: options.wants(Task::Keypoints).then(|| picture.into_owned()),
+            objects: None,
         })
     }
 

@@ -21,7 +21,7 @@ pub enum Task {
 
 /// How many pictures go through the model together. A batch that is not full costs as much as a full one,
 /// and in return a picture's result never depends on its neighbours.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Batch {
     /// [`Model::batch_size`](crate::Model::batch_size) for the pictures of each call, or fewer if memory runs out.
     Auto,
@@ -32,7 +32,7 @@ pub enum Batch {
 }
 
 /// Options for a prediction. Start from the default, and set what differs.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Options {
     /// Masks and keypoints imply detection, unless there are `boxes`.

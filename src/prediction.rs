@@ -1,14 +1,14 @@
-//! What a model finds. These types serialise to the command line's JSON.
+//! What a model finds. These types serialise to and from the command line's JSON.
 
 use std::ops::Range;
 
 use serde::ser::SerializeStruct;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Labels, Task};
 
 /// Everything found in one picture.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Prediction {
     /// Of the picture, in pixels.
@@ -23,6 +23,9 @@ pub struct Prediction {
     /// Detection's tokens as generated, without the prompt.
     #[serde(skip)]
     pub tokens: Vec<u32>,
+    /// Each of those tokens' probability, as in [`Token`].
+    #[serde(skip)]
+    pub probabilities: Vec<f32>,
     /// The passes of the decoder that those tokens took.
     #[serde(skip)]
     pub passes: usize,
@@ -32,7 +35,7 @@ pub struct Prediction {
 }
 
 /// One object.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Detection {
     /// `[x0, y0, x1, y1]` in the picture's pixels.
@@ -48,7 +51,7 @@ pub struct Detection {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mask: Option<Mask>,
     /// With [`Task::Keypoints`], for class 1.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub keypoints: Vec<Keypoint>,
     /// The mean of the keypoints' scores.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,7 +71,7 @@ impl Detection {
 }
 
 /// One point of a pose.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Keypoint {
     /// From the labels, or else its number, counted from 1.
@@ -112,6 +115,15 @@ impl Mask {
         })
     }
 
+    /// The runs, in COCO's compressed form.
+    pub(crate) fn counts(&self) -> String {
+        hotcoco::mask::rle_to_string(&hotcoco::Rle {
+            h: self.height,
+            w: self.width,
+            counts: self.runs.clone(),
+        })
+    }
+
     /// The `(x, y)` of every pixel inside.
     pub fn pixels(&self) -> impl Iterator<Item = (u32, u32)> {
         self.columns().flat_map(|(x, rows)| rows.map(move |y| (x, y)))
@@ -120,16 +132,28 @@ impl Mask {
 
 impl Serialize for Mask {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let rle = hotcoco::Rle { h: self.height, w: self.width, counts: self.runs.clone() };
         let mut fields = serializer.serialize_struct("Mask", 2)?;
         fields.serialize_field("size", &[self.height, self.width])?;
-        fields.serialize_field("counts", &hotcoco::mask::rle_to_string(&rle))?;
+        fields.serialize_field("counts", &self.counts())?;
         fields.end()
     }
 }
 
-/// A prompt and the tokens that followed it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+impl<'de> Deserialize<'de> for Mask {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Compressed {
+            size: [u32; 2],
+            counts: String,
+        }
+        let Compressed { size: [height, width], counts } = Compressed::deserialize(deserializer)?;
+        let rle = hotcoco::mask::rle_from_string(&counts, height, width).map_err(serde::de::Error::custom)?;
+        Ok(Self { width, height, runs: rle.counts })
+    }
+}
+
+/// A prompt and the tokens that followed it. Equality leaves out the probabilities, which differ by rounding.
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Sequence {
     /// What it was for.
@@ -138,6 +162,14 @@ pub struct Sequence {
     pub prompt: Vec<u32>,
     /// What it wrote, up to and including its end.
     pub tokens: Vec<u32>,
+    /// Each of those tokens' probability, as in [`Token`].
+    pub probabilities: Vec<f32>,
+}
+
+impl PartialEq for Sequence {
+    fn eq(&self, other: &Self) -> bool {
+        (self.task, &self.prompt, &self.tokens) == (other.task, &other.prompt, &other.tokens)
+    }
 }
 
 /// A generated token.

@@ -9,7 +9,7 @@ use sentencepiece_rs::SentencePieceProcessor;
 use serde::{Deserialize, Serialize};
 
 use super::tensors::{Block, Tensors, checksum};
-use super::{Generated, Labels, catalog};
+use super::{Generated, Label, Labels, catalog};
 use crate::error::ensure;
 use crate::graph::Store;
 use crate::graph::config::Architecture;
@@ -116,11 +116,28 @@ impl ModelFile {
         Self::new(serde_json::from_str(field("manifest")).map_err(damaged)?, tensors, tokenizer)
     }
 
-    /// Writes the converted file. It appears whole or not at all.
+    /// Writes the converted file, in place of any that is there. It appears whole or not at all.
     #[cfg(not(target_family = "wasm"))]
     pub fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
         use std::io::Write;
 
+        // The library's own writer would make a file that only its owner can read.
+        self.with_parts(|parts| {
+            crate::files::disk::replace(path.as_ref(), |file| {
+                parts.iter().try_for_each(|bytes| file.write_all(bytes))?;
+                file.as_file().sync_all()
+            })
+        })
+    }
+
+    /// Like [`ModelFile::save`], but replaces only what `outputs` allows.
+    #[cfg(feature = "datasets")]
+    pub fn save_through(&self, outputs: &crate::files::Outputs, path: &std::path::Path) -> Result<()> {
+        self.with_parts(|parts| outputs.write(path, parts))
+    }
+
+    /// Hands `write` the converted file's bytes, in parts so that the weights are not copied.
+    fn with_parts(&self, write: impl FnOnce(&[&[u8]]) -> Result<()>) -> Result<()> {
         use safetensors::tensor::{Metadata, TensorInfo};
 
         let Weights::Stored(tensors) = &self.weights else {
@@ -154,12 +171,21 @@ impl ModelFile {
         let header = Metadata::new(Some(fields.into()), entries).expect("sizes were checked");
         let mut header = serde_json::to_vec(&header).expect("plain data");
         header.resize(header.len().next_multiple_of(8), b' ');
-        // The library's own writer would make a file that only its owner can read.
-        super::disk::replace(path.as_ref(), |file| {
-            file.write_all(&[&(header.len() as u64).to_le_bytes()[..], &header].concat())?;
-            blocks.iter().try_for_each(|bytes| file.write_all(bytes))?;
-            file.as_file().sync_all()
-        })
+        write(&[&[&(header.len() as u64).to_le_bytes()[..], &header][..], &blocks].concat())
+    }
+
+    /// A checksum of everything that decides its results, whatever its name or its file's layout.
+    #[cfg(feature = "datasets")]
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let mut sums: Vec<_> = match &self.weights {
+            Weights::Stored(tensors) => {
+                tensors.0.par_iter().map(|(_, tensor)| checksum(tensor.bytes())).collect()
+            }
+            Weights::Generated => vec![],
+        };
+        sums.extend(self.tokenizer.as_deref().map(checksum));
+        let description = (Manifest { name: None, ..self.manifest.clone() }, sums);
+        crc_fast::crc64_nvme(&serde_json::to_vec(&description).expect("plain data"))
     }
 
     /// The name of a published or built-in model.
@@ -197,6 +223,12 @@ impl ModelFile {
             named if named.is_empty() => self.class_range().collect(),
             named => named,
         }
+    }
+
+    /// A label for each of [`ModelFile::class_ids`].
+    pub(crate) fn classes(&self) -> Vec<Label> {
+        let label = |id| self.labels().get(id).cloned().unwrap_or_else(|| Label::named(id, id.to_string()));
+        self.class_ids().into_iter().map(label).collect()
     }
 
     pub(crate) fn class_range(&self) -> std::ops::Range<u32> {

@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::disk::{map, read_json, read_text};
 use super::file::TOKENIZER;
 use super::tensors::{Block, Located, Tensors};
 use super::{Labels, Manifest, ModelFile, bundle};
 use crate::error::ensure;
+use crate::files::disk::{map, read_json, read_text};
 use crate::{Error, Result};
 
 impl ModelFile {

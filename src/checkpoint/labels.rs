@@ -23,6 +23,12 @@ pub struct Label {
     pub skeleton: Vec<[usize; 2]>,
 }
 
+impl Label {
+    pub(crate) fn named(id: u32, name: String) -> Self {
+        Self { id, name, keypoints: vec![], skeleton: vec![] }
+    }
+}
+
 /// A model's classes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Labels(Vec<Label>);
@@ -36,7 +42,7 @@ impl Labels {
     /// Takes COCO's `{"categories": [..]}`, that list alone, or `{"1": "name", ..}`.
     pub(crate) fn from_json(mut json: Value) -> Result<Self> {
         let json = json.get_mut("categories").map(Value::take).unwrap_or(json);
-        let named = |(id, name)| Label { id, name, keypoints: vec![], skeleton: vec![] };
+        let named = |(id, name)| Label::named(id, name);
         let labels = match json {
             Value::Object(_) => serde_json::from_value::<BTreeMap<u32, String>>(json)
                 .map(|map| map.into_iter().map(named).collect()),

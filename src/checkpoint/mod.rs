@@ -11,7 +11,7 @@ pub mod bundle;
 #[cfg(not(target_family = "wasm"))]
 pub mod cache;
 #[cfg(not(target_family = "wasm"))]
-pub mod disk;
+pub(crate) use crate::files::disk;
 #[cfg(all(feature = "download", not(target_family = "wasm")))]
 mod fetch;
 #[cfg(not(target_family = "wasm"))]

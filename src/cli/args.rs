@@ -17,7 +17,9 @@ pub struct Cli {
 pub enum Command {
     /// Find objects in pictures
     Run(RunArgs),
-    /// Score a model, or a results file, against COCO annotations
+    /// Merge files of `run --resume` or `run --json` into one dataset
+    Export(ExportArgs),
+    /// Score a model, or a results file, against COCO annotations or a YOLO dataset
     Eval(EvalArgs),
     /// Turn a Pix2Seq checkpoint or a DETR folder into one file
     Convert {
@@ -28,6 +30,8 @@ pub enum Command {
         /// Class names as JSON [default: the folder's labels.json, else COCO's for a COCO model, else ids]
         #[arg(long, value_name = "FILE")]
         labels: Option<PathBuf>,
+        #[command(flatten)]
+        policy: PolicyArgs,
     },
     /// Download and convert published models ahead of time
     Pull {
@@ -66,6 +70,20 @@ pub struct ModelArgs {
     /// Tokens that each pass of the decoder checks, from 1 to 32 [default: suits the device and the batch]
     #[arg(long, value_name = "N")]
     pub window: Option<usize>,
+}
+
+#[derive(Args)]
+pub struct PolicyArgs {
+    /// Also replace files that you made or changed
+    #[arg(long)]
+    pub overwrite: bool,
+}
+
+#[derive(Args)]
+pub struct MapArgs {
+    /// Pair a dataset's name for a class with the model's; repeatable
+    #[arg(long = "map", value_name = "CATEGORY=CLASS", value_parser = parse_pair)]
+    pub pairs: Vec<(String, String)>,
 }
 
 #[derive(Args)]
@@ -149,13 +167,21 @@ pub struct RunArgs {
     /// Also save each object as a picture of its own
     #[arg(long, requires = "output")]
     pub crops: bool,
+    /// The folder that output names start from [default: the deepest that holds the inputs, or an earlier run's]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+    /// Append JSON lines to this file, and skip the pictures that it already has
+    #[arg(long, value_name = "FILE")]
+    pub resume: Option<PathBuf>,
     /// How to write the results
     #[arg(long, value_enum, default_value = "table", default_value_if("json", "true", "json"))]
     pub format: Format,
     /// Short for --format json
     #[arg(long, conflicts_with = "format")]
     pub json: bool,
-    /// Add the generated tokens to the JSON
+    /// Add the generated tokens and their probabilities to the JSON
     #[arg(long)]
     pub tokens: bool,
     /// The lowest score to keep
@@ -167,27 +193,65 @@ pub struct RunArgs {
     /// Prompt masks and keypoints with this box instead of detecting; repeatable
     #[arg(long = "box", value_name = "X0,Y0,X1,Y1,LABEL", value_parser = parse_box, allow_hyphen_values = true)]
     pub boxes: Vec<([f32; 4], String)>,
+    /// Prompt masks and keypoints with each picture's boxes in this COCO, JSON Lines or data.yaml file
+    #[arg(long = "boxes", value_name = "FILE", conflicts_with = "boxes")]
+    pub boxes_file: Option<PathBuf>,
+    #[command(flatten)]
+    pub map: MapArgs,
     /// Take every Nth picture, starting at the Kth, counted from 1
     #[arg(long, value_name = "K/N", value_parser = parse_shard)]
-    pub shard: Option<(usize, usize)>,
+    pub shard: Option<(u64, u64)>,
     #[command(flatten)]
     pub decoding: DecodingArgs,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum ExportFormat {
+    /// One COCO dataset, with scores; annotations.json under -o
+    Coco,
+    /// One text file for each picture, under -o
+    Yolo,
+    /// One row for each object; detections.csv under -o
+    Csv,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    /// Files of JSON lines
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// What to make of them
+    #[arg(long, value_enum)]
+    pub format: ExportFormat,
+    /// Write into this folder instead of to stdout
+    #[arg(short, long, value_name = "DIR", required_if_eq("format", "yolo"))]
+    pub output: Option<PathBuf>,
+    /// What to keep where the format cannot hold all that was found, separated by commas [default: everything]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    pub task: Vec<Task>,
+    /// The pictures' folder, which names start from [default: that of the runs]
+    #[arg(long, value_name = "DIR")]
+    pub root: Option<PathBuf>,
+    #[command(flatten)]
+    pub map: MapArgs,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+}
+
 #[derive(Args)]
 pub struct EvalArgs {
-    /// The folder that the annotations' file names start from
-    #[arg(long, value_name = "DIR", required_unless_present = "results")]
+    /// The folder of the annotated pictures; a YOLO dataset names its own
+    #[arg(long, value_name = "DIR")]
     pub images: Option<PathBuf>,
-    /// The ground truth, in COCO's format
-    #[arg(long, value_name = "FILE.json")]
+    /// The ground truth: COCO's JSON, or a YOLO dataset's data.yaml
+    #[arg(long, value_name = "FILE")]
     pub annotations: PathBuf,
     #[command(flatten)]
     pub model: ModelArgs,
     /// detect, segment or keypoints
     #[arg(long, value_enum, default_value = "detect", hide_possible_values = true)]
     pub task: Task,
-    /// The lowest box score to keep. Poses are ranked by their own score, so noise boxes can lower their AP
+    /// The lowest box score to keep
     #[arg(long, default_value_t = 0.0)]
     pub conf: f32,
     /// Score only the first N images of the annotations
@@ -199,7 +263,14 @@ pub struct EvalArgs {
     /// Write the detections as COCO results
     #[arg(long, value_name = "FILE")]
     pub save_results: Option<PathBuf>,
-    /// Score this results file instead of running a model
+    /// Draw the worst pictures, with their truth and predictions, into DIR/worst
+    #[arg(short, long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub policy: PolicyArgs,
+    #[command(flatten)]
+    pub map: MapArgs,
+    /// Score this file instead of running a model: COCO results, or what `run` writes as coco or json
     #[arg(long, value_name = "FILE", conflicts_with_all = ["save_results", "model", "window", "conf", "DecodingArgs"])]
     pub results: Option<PathBuf>,
     #[command(flatten)]
@@ -242,7 +313,12 @@ fn parse_box(text: &str) -> Result<([f32; 4], String), String> {
     parse().ok_or_else(|| "expected four numbers and a class, as in 10,20,110,220,person".to_owned())
 }
 
-fn parse_shard(text: &str) -> Result<(usize, usize), String> {
+fn parse_pair(text: &str) -> Result<(String, String), String> {
+    let pair = text.rsplit_once('=').map(|(category, class)| (category.to_owned(), class.to_owned()));
+    pair.ok_or_else(|| "expected two names, as in Pedestrian=person".to_owned())
+}
+
+fn parse_shard(text: &str) -> Result<(u64, u64), String> {
     let shard =
         text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
     shard

@@ -1,35 +1,54 @@
 //! `eval`.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::io::{self, Write};
-use std::path::Path;
-use std::sync::Arc;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use pix2seq_wgpu::checkpoint::disk::replace;
-use pix2seq_wgpu::eval::{self, Annotations, Results, Scores};
-use pix2seq_wgpu::{Labels, Options, Published, Task};
+use anyhow::{Context, Result};
+use pix2seq_wgpu::dataset::printable;
+use pix2seq_wgpu::eval::{Annotations, Mistakes, Results, Scores, Threshold};
+use pix2seq_wgpu::files::{Outputs, resolved};
+use pix2seq_wgpu::pipeline::Pipeline;
+use pix2seq_wgpu::{Options, Published, Task};
 use serde_json::{Map, json};
 
 use crate::args::EvalArgs;
-use crate::destination::resolved;
+use crate::inputs::Job;
 use crate::models::find;
-use crate::pipeline::{Job, Pipeline};
-use crate::terminal::{picture_bar, printable, status};
+use crate::run::tell_of_scaling;
+use crate::terminal::{Remarks, picture_bar, status};
 
 /// The only class that has keypoints.
 const PERSON: u32 = 1;
 
 pub fn eval(args: EvalArgs) -> Result<()> {
-    let annotations = Annotations::open(&args.annotations, args.task)?;
+    let mut annotations = Annotations::open(&args.annotations, args.task)?.with_class_map(&args.map.pairs)?;
+    annotations.notes().iter().for_each(status);
     let count = annotations.images().len().min(args.limit.map_or(usize::MAX, usize::from));
-    let (results, published) = match (&args.results, &args.images) {
-        (None, Some(images)) => predict(&args, images, &annotations, count)?,
-        (path, _) => {
-            (Results::open(path.as_deref().expect("clap requires one or the other"), &annotations)?, None)
-        }
+    // A missing picture would lower the AP, so all are looked for before the model starts.
+    let needs_pictures = args.results.is_none() || args.output.is_some();
+    let paths = if needs_pictures { annotations.locate(args.images.as_deref(), count)? } else { vec![] };
+    let inputs = paths.iter().chain([&args.annotations, &args.model.model]).chain(&args.results);
+    let writes = args.save_results.is_some() || args.output.is_some();
+    let inputs: HashSet<_> = inputs.filter(|_| writes).map(|path| resolved(path)).collect();
+    let outputs = Outputs::new(args.policy.overwrite).sparing(move |path| inputs.contains(path));
+
+    let (results, published) = match &args.results {
+        Some(path) => (Results::open(path, &annotations)?, None),
+        None => predict(&args, &paths, &annotations, &outputs)?,
     };
+    let notes = if args.results.is_some() { results.notes().to_vec() } else { vec![] };
     let scores = annotations.score(results, count)?;
+    notes.iter().for_each(status);
+    if let Some(folder) = args.output.as_ref().map(|folder| folder.join("worst")) {
+        let mut remarks = Remarks::default();
+        remarks.tell(Mistakes::save_all(&scores.worst, &paths, &outputs, &folder)?);
+        remarks.finish();
+        status(match scores.worst.len() {
+            0 => "no picture has a mistake to draw".to_owned(),
+            count => format!("drew the {count} worst pictures into {}", folder.display()),
+        });
+    }
     let published =
         published.filter(|_| args.task == Task::Detect).and_then(|model| Some((model.name, model.ap?)));
     Ok(if args.json {
@@ -41,91 +60,33 @@ pub fn eval(args: EvalArgs) -> Result<()> {
 
 fn predict(
     args: &EvalArgs,
-    folder: &Path,
+    paths: &[PathBuf],
     annotations: &Annotations,
-    count: usize,
+    outputs: &Outputs,
 ) -> Result<(Results, Option<Published>)> {
-    // A missing picture would lower the AP, so all are looked for before the model starts.
-    let job = |(id, name, _)| Job { id, path: folder.join(name), fault: None };
-    let jobs: Vec<_> = annotations.images().take(count).map(job).collect();
-    if let Some(job) = jobs.iter().find(|job| !job.path.is_file()) {
-        anyhow::bail!("{} is in the annotations, but is not a file; check --images", job.path.display());
-    }
-    if let Some(path) = &args.save_results {
-        let is_input =
-            [&args.annotations, &args.model.model].iter().any(|input| resolved(input) == resolved(path));
-        ensure!(!is_input, "--save-results would overwrite {}", path.display());
-        // Better found out now than after the last picture.
-        ensure!(!path.is_dir(), "--save-results takes a file's name, and {} is a folder", path.display());
-        let folder = resolved(path).parent().map(Path::to_owned).unwrap_or_default();
-        let probe = std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
-        probe.with_context(|| format!("cannot write {}", path.display()))?;
-    }
+    // Better found out now than after the last picture.
+    args.save_results.iter().try_for_each(|path| outputs.check(path))?;
     let classes = if args.task == Task::Keypoints { vec![PERSON] } else { vec![] };
     let options =
         Options { tasks: vec![args.task], confidence: args.conf, classes, ..args.decoding.options() };
     let (model, options) = args.model.load_with(|_| Ok(options.clone()))?;
     let published = model.file().name().and_then(|name| find(name.as_ref()));
-    let renumbered = renumbering(model.file().labels(), annotations);
-    let sizes: HashMap<_, _> = annotations.images().map(|(id, _, size)| (id, size)).collect();
+    let mut results = Results::for_model(model.file(), annotations)?;
+    results.notes().iter().for_each(status);
 
-    let (bar, mut results, mut text) = (picture_bar(Some(count)), Results::default(), String::new());
-    let pipeline = Pipeline {
-        model: Arc::new(model),
-        options,
-        count: Some(count),
-        keeps_originals: false,
-        save: Arc::new(|_, _, _| Ok(())),
-    };
-    pipeline.run(jobs.into_iter(), |job, prediction| {
-        let prediction = prediction.with_context(|| job.path.display().to_string())?;
-        let ([width, height], path) = (sizes[&job.id], job.path.display());
-        if ![[prediction.width, prediction.height], [0, 0]].contains(&[width, height]) {
-            let (actual_width, actual_height) = (prediction.width, prediction.height);
-            bar.suspend(|| {
-                status(format!(
-                    "{path} is {actual_width}×{actual_height} upright, but annotated as {width}×{height}"
-                ))
-            });
-        }
-        for detection in &prediction.detections {
-            let category = renumbered(detection.class_id);
-            let Some((mut entry, category)) = eval::result(job.id, detection, args.task).zip(category) else {
-                continue;
-            };
-            entry["category_id"] = json!(category);
-            results.push(&entry)?;
-            if args.save_results.is_some() {
-                text += &format!("{}\n{entry}", if text.is_empty() { "" } else { "," });
-            }
-        }
+    let (bar, jobs) =
+        (picture_bar(Some(paths.len())), (0..).zip(paths.to_vec()).map(|(id, path)| Job::new(id, path)));
+    Pipeline::new(model, options, Some(paths.len())).run(jobs, |job, done| {
+        let done = done.with_context(|| job.path.display().to_string())?;
+        bar.suspend(|| tell_of_scaling(&job.path, done.bits_used));
+        results.add(annotations, job.id as usize, &done.prediction);
         bar.inc(1);
-        Ok(())
+        anyhow::Ok(())
     })?;
     if let Some(path) = &args.save_results {
-        replace(path, |file| writeln!(file, "[{text}]"))?;
+        outputs.write(path, &[results.to_json(annotations).as_bytes()])?;
     }
     Ok((results, published))
-}
-
-/// The annotations' id for a class: that of the category with its name, or else its own if no other class has that.
-fn renumbering(labels: &Labels, annotations: &Annotations) -> impl Fn(u32) -> Option<u64> + use<> {
-    let named = |label: &pix2seq_wgpu::Label| {
-        let namesakes = || {
-            annotations
-                .categories()
-                .filter(|(_, name)| name.eq_ignore_ascii_case(&label.name))
-                .map(|(id, _)| id)
-        };
-        Some((label.id, namesakes().find(|&id| id == u64::from(label.id)).or(namesakes().last())?))
-    };
-    let by_name: HashMap<_, _> = labels.iter().filter_map(named).collect();
-    move |class| {
-        by_name
-            .get(&class)
-            .copied()
-            .or(Some(u64::from(class)).filter(|own| !by_name.values().any(|id| id == own)))
-    }
 }
 
 fn print_json(scores: &Scores, images: usize, published: Option<(String, f64)>) -> io::Result<()> {
@@ -134,8 +95,13 @@ fn print_json(scores: &Scores, images: usize, published: Option<(String, f64)>) 
     let classes: Map<_, _> = scores.classes.iter().map(|(name, ap)| (name.clone(), json!(ap))).collect();
     let stats: Vec<_> = scores.figures.iter().map(|figure| figure.1).collect();
     object.extend(
-        [("stats", json!(stats)), ("per_class", json!(classes)), ("images", json!(images))]
-            .map(|(k, v)| (k.to_owned(), v)),
+        [
+            ("stats", json!(stats)),
+            ("per_class", json!(classes)),
+            ("images", json!(images)),
+            ("best_f1", json!(scores.best)),
+        ]
+        .map(|(k, v)| (k.to_owned(), v)),
     );
     object.extend(published.map(|(_, ap)| ("published_AP".to_owned(), json!(ap))));
     writeln!(io::stdout(), "{}", json!(object))
@@ -148,6 +114,12 @@ fn print_table(scores: &Scores, images: usize, published: Option<(String, f64)>)
     writeln!(out, "{images} images")?;
     for line in &scores.summary {
         writeln!(out, "{line}{}", remark.take().unwrap_or_default())?;
+    }
+    if let Some(Threshold { confidence, precision, recall, f1, .. }) = scores.best {
+        writeln!(
+            out,
+            "\nBest F1 at an overlap of 0.5: {f1:.3} with --conf {confidence} (precision {precision:.3}, recall {recall:.3})"
+        )?;
     }
     writeln!(out, "\nAP by class")?;
     scores.classes.iter().try_for_each(|(name, ap)| writeln!(out, " {ap:.3}  {}", printable(name)))

@@ -2,17 +2,14 @@
 
 mod args;
 mod bench;
-mod destination;
 mod devices;
 mod eval;
+mod export;
 mod inputs;
 mod models;
-mod pictures;
-mod pipeline;
 mod report;
 mod run;
 mod terminal;
-mod yolo;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -21,7 +18,7 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 
 use args::{Cli, Command};
-use terminal::status;
+use terminal::{describe, status};
 
 fn main() -> ExitCode {
     // Outside a desktop session, Mesa's layer for ordering adapters prints errors. They are ordered here anyway.
@@ -63,7 +60,7 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            status(format!("error: {error:#}"));
+            status(format!("error: {}", describe(&error)));
             ExitCode::FAILURE
         }
     }
@@ -73,9 +70,12 @@ fn main() -> ExitCode {
 fn execute(command: Command) -> Result<bool> {
     match command {
         Command::Run(args) => return run::run(args),
+        Command::Export(args) => return export::export(args),
         Command::Doctor { device } => return devices::doctor(device),
         Command::Eval(args) => eval::eval(args)?,
-        Command::Convert { folder, output, labels } => models::convert(&folder, &output, labels.as_deref())?,
+        Command::Convert { folder, output, labels, policy } => {
+            models::convert(&folder, &output, labels.as_deref(), policy.overwrite)?
+        }
         Command::Pull { names } => names.iter().try_for_each(|name| models::pull(name))?,
         Command::Models => models::list()?,
         Command::Devices => devices::list()?,

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use pix2seq_wgpu::files::{Outputs, resolved};
 use pix2seq_wgpu::{Device, Model, ModelFile, Options, Precision, Progress, Published, published};
 
 use crate::args::ModelArgs;
@@ -76,7 +77,7 @@ impl ModelArgs {
     }
 }
 
-pub fn convert(folder: &Path, output: &Path, labels: Option<&Path>) -> Result<()> {
+pub fn convert(folder: &Path, output: &Path, labels: Option<&Path>, overwrite: bool) -> Result<()> {
     ensure!(
         !output.is_dir(),
         "{} is a folder; -o takes a file's name, such as model.safetensors",
@@ -90,19 +91,14 @@ pub fn convert(folder: &Path, output: &Path, labels: Option<&Path>) -> Result<()
             label.id, label.name
         ));
     }
-    let is_input = |path: &Path| {
-        let path = path.canonicalize();
-        let owner =
-            output.parent().map(|parent| parent.join(".")).and_then(|parent| parent.canonicalize().ok());
-        path.is_ok_and(|path| {
-            owner.as_ref() == Some(&path) || output.canonicalize().is_ok_and(|output| output == path)
-        })
+    // A converted model may be kept in its checkpoint's folder. Whatever else is there may have been read just now.
+    let (source, labels) = (resolved(folder), labels.map(resolved));
+    let is_input = move |path: &Path| {
+        let is_source =
+            source.read_dir().into_iter().flatten().flatten().any(|entry| resolved(&entry.path()) == path);
+        labels.as_deref() == Some(path) || (is_source && ModelFile::open(path).is_err())
     };
-    let clobbers = output.exists()
-        && [folder].into_iter().chain(labels).any(is_input)
-        && ModelFile::open(output).is_err();
-    ensure!(!clobbers, "{} is one of the inputs; choose another name", output.display());
-    file.save(output)?;
+    file.save_through(&Outputs::new(overwrite).sparing(is_input), output)?;
     let megabytes = output.metadata()?.len() as f64 / 1e6;
     status(format!(
         "wrote {} ({}, {megabytes:.1} MB, {} labels)",

@@ -3,17 +3,39 @@
 use std::io::Write;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-
-/// With control characters spelled out, so that a file name or a label cannot drive the terminal.
-pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
-        .collect()
-}
+use pix2seq_wgpu::Error;
+use pix2seq_wgpu::dataset::printable;
 
 pub fn status(line: impl AsRef<str>) {
     // With stderr closed there is nobody to tell.
     _ = writeln!(std::io::stderr(), "{}", printable(line.as_ref()));
+}
+
+/// An error's line, with the flag that gets past it.
+pub fn describe(error: &anyhow::Error) -> String {
+    let is_kept = matches!(error.downcast_ref(), Some(Error::Kept { .. }));
+    format!("{error:#}{}", if is_kept { "; --overwrite replaces it" } else { "" })
+}
+
+/// Tells what saving had to say, and ends with how many files were kept.
+#[derive(Default)]
+pub struct Remarks {
+    kept: usize,
+}
+
+impl Remarks {
+    pub fn tell(&mut self, remarks: Vec<Error>) {
+        self.kept += remarks.iter().filter(|remark| matches!(remark, Error::Kept { .. })).count();
+        remarks.iter().for_each(|remark| status(remark.to_string()));
+    }
+
+    pub fn finish(self) {
+        match self.kept {
+            0 => {}
+            1 => status("kept 1 file of yours; --overwrite replaces it"),
+            kept => status(format!("kept {kept} files of yours; --overwrite replaces them")),
+        }
+    }
 }
 
 /// indicatif draws only on a terminal.

@@ -9,7 +9,9 @@ use crate::error::ensure;
 use crate::graph::config::Architecture;
 use crate::graph::sequence::Record;
 use crate::runtime::{Choices, Engine, Session, Shape};
-use crate::tasks::{Context, Recipes, caption, detect, detr, finite, keypoints, passes, segment, tokens};
+use crate::tasks::{
+    Context, Recipes, caption, detect, detr, finite, keypoints, passes, probabilities, segment, tokens,
+};
 use crate::{Batch, Error, Options, Prediction, Result, Task};
 
 /// One picture's share of what was generated for its batch.
@@ -52,6 +54,13 @@ impl Model {
             };
             let whole = input.picture.is_some() || !options.wants(Task::Keypoints);
             ensure!(fits && whole, Options, "a picture was prepared for another model or other tasks");
+            let takes_objects = options.wants(Task::Segment) || options.wants(Task::Keypoints);
+            ensure!(
+                input.objects.is_none() || takes_objects,
+                Options,
+                "boxes only apply to the segment and keypoints tasks"
+            );
+            self.check_classes(input.objects.iter().flatten().map(|object| &object.class_id))?;
         }
 
         let mut results = Vec::with_capacity(inputs.len());
@@ -119,7 +128,8 @@ impl Model {
             window: self.window,
         };
         let (mut objects, mut captions) = (vec![], vec![]);
-        if let Some(task) = recipes.detect.filter(|_| options.wants(Task::Detect)) {
+        let detects = options.wants(Task::Detect) && inputs.iter().any(|input| input.objects.is_none());
+        if let Some(task) = recipes.detect.filter(|_| detects) {
             objects = detect::generate(session, task, context).await?;
         }
         if let Some(task) = recipes.caption.filter(|_| options.wants(Task::Caption)) {
@@ -145,12 +155,25 @@ impl Model {
         context: Context<'_>,
     ) -> Result<Prediction> {
         let (mut prediction, options) = (empty(input), context.options);
-        let mut objects = match recipes.detect.zip(generated.objects) {
-            Some((task, records)) => {
+        let mut objects = match (&input.objects, recipes.detect.zip(generated.objects)) {
+            (Some(own), _) => {
+                let kept = own.iter().filter(|object| options.keeps(object.class_id, object.score));
+                detect::given(
+                    kept.map(|object| (object.bounds, object.class_id, object.score)),
+                    input.frame,
+                    context,
+                )?
+            }
+            (None, Some((task, records))) => {
                 (prediction.tokens, prediction.passes) = (tokens(finite(records)?), passes(records));
+                prediction.probabilities = probabilities(records);
                 detect::objects(records, task, input.frame, context)
             }
-            None => detect::given(input.frame, context)?,
+            (None, None) => detect::given(
+                options.boxes.iter().map(|&(bounds, id)| (bounds, id, 1.0)),
+                input.frame,
+                context,
+            )?,
         };
         if let Some(task) = recipes.segment.filter(|_| options.wants(Task::Segment)) {
             prediction

@@ -33,6 +33,16 @@ const WHITE: [u8; 3] = [255; 3];
 /// # Ok::<(), pix2seq_wgpu::Error>(())
 /// ```
 pub fn draw(picture: &DynamicImage, prediction: &Prediction, labels: &Labels) -> RgbImage {
+    paint(picture, prediction, labels, true)
+}
+
+/// Like [`draw`], for annotated objects, which have no scores.
+#[cfg(feature = "datasets")]
+pub fn draw_truth(picture: &DynamicImage, truth: &Prediction, labels: &Labels) -> RgbImage {
+    paint(picture, truth, labels, false)
+}
+
+fn paint(picture: &DynamicImage, prediction: &Prediction, labels: &Labels, scores: bool) -> RgbImage {
     let mut canvas = flatten(picture).into_owned();
     let side = (canvas.width() as f32 * canvas.height() as f32).sqrt();
     let (typeface, thickness) = (Typeface::new((side / 34.0).max(11.0)), (side / 300.0).ceil());
@@ -51,7 +61,7 @@ pub fn draw(picture: &DynamicImage, prediction: &Prediction, labels: &Labels) ->
     let placed: Vec<_> = prediction
         .detections
         .iter()
-        .map(|detection| place(&canvas, detection, &typeface, &mut plates))
+        .map(|detection| place(&canvas, detection, scores, &typeface, &mut plates))
         .collect();
     for (detection, (text, plate)) in prediction.detections.iter().zip(placed).rev() {
         typeface.write(&mut canvas, &text, plate, [colour(detection), BLACK]);
@@ -114,6 +124,7 @@ fn fill(canvas: &mut RgbImage, path: Option<Path>, colour: [u8; 3]) -> Option<()
 fn place(
     canvas: &RgbImage,
     detection: &Detection,
+    has_score: bool,
     typeface: &Typeface,
     taken: &mut Vec<Plate>,
 ) -> (String, Plate) {
@@ -123,7 +134,7 @@ fn place(
         format!("#{}", detection.class_id)
     };
     let full = format!("{name} {:.2}", detection.score);
-    let text = if typeface.width(&full) <= canvas.width() { full } else { name };
+    let text = if has_score && typeface.width(&full) <= canvas.width() { full } else { name };
     let (width, height) =
         (typeface.width(&text).min(canvas.width()), typeface.line_height().min(canvas.height()));
     let [x0, y0, x1, y1] = detection.bounds.map(|value| value.round() as u32);

@@ -66,20 +66,25 @@ pub fn objects(records: &[Record], task: Detect, frame: Frame, context: Context)
     objects
 }
 
-/// The caller's own boxes, as objects with a score of 1.
-pub fn given(frame: Frame, context: Context) -> Result<Vec<Object>> {
+/// The caller's own objects: each a box, a class id and a score.
+pub fn given(
+    boxes: impl Iterator<Item = ([f32; 4], u32, f32)>,
+    frame: Frame,
+    context: Context,
+) -> Result<Vec<Object>> {
     let mut objects = vec![];
-    for (index, &(unclipped, class_id)) in context.options.boxes.iter().enumerate() {
+    for (index, (unclipped, class_id, score)) in boxes.enumerate() {
         let (bounds, [width, height]) = (clip(unclipped, frame), frame.original);
         ensure!(
             bounds.is_some(),
             Picture,
-            "the box {unclipped:?} lies outside this {width}×{height} picture"
+            "the box {unclipped:?} is empty or lies outside this {width}×{height} picture"
         );
         let (bounds, label) = (bounds.unwrap_or_default(), context.labels.name(class_id));
-        let detection = Detection { bounds, class_id, label, score: 1.0, index, ..Detection::default() };
+        let detection = Detection { bounds, class_id, label, score, index, ..Detection::default() };
         objects.push(Object { detection, corners: context.vocabulary.corners(bounds.map(f64::from), frame) });
     }
+    objects.sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
     Ok(objects)
 }
 

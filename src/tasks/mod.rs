@@ -119,13 +119,22 @@ pub fn tokens(records: &[Record]) -> Vec<u32> {
     records.iter().map(|record| record.token).collect()
 }
 
+pub fn probabilities(records: &[Record]) -> Vec<f32> {
+    records.iter().map(|record| record.probability).collect()
+}
+
 /// The passes that it took to settle these records.
 pub fn passes(records: &[Record]) -> usize {
     records.last().map_or(0, |record| record.settled_in as usize)
 }
 
 fn sequence(task: Task, prompt: &Prompt, records: &[Record]) -> Sequence {
-    Sequence { task, prompt: prompt.tokens.clone(), tokens: tokens(records) }
+    Sequence {
+        task,
+        prompt: prompt.tokens.clone(),
+        tokens: tokens(records),
+        probabilities: probabilities(records),
+    }
 }
 
 /// To a thousandth of a pixel. Later tasks start from the rounded box, so a printed box prompts them identically.

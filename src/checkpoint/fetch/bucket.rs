@@ -11,9 +11,9 @@ use crate::checkpoint::ModelFile;
 use crate::checkpoint::bundle::{self, Entry};
 use crate::checkpoint::cache::Progress;
 use crate::checkpoint::catalog::Published;
-use crate::checkpoint::disk::map;
 use crate::checkpoint::file::TOKENIZER;
 use crate::checkpoint::folder::read_bundle;
+use crate::files::disk::map;
 use crate::graph::config::Architecture;
 use crate::graph::decoder::{POSITION_EMBEDDING, TOKEN_EMBEDDING};
 

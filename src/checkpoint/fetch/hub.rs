@@ -9,8 +9,8 @@ use super::http::Client;
 use crate::checkpoint::ModelFile;
 use crate::checkpoint::cache::{Progress, variable};
 use crate::checkpoint::catalog::Published;
-use crate::checkpoint::disk::map;
 use crate::error::ensure;
+use crate::files::disk::map;
 use crate::{Error, Result};
 
 const CONFIGS: [&str; 2] = ["config.json", "preprocessor_config.json"];

@@ -10,9 +10,9 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use crate::checkpoint::catalog::detr_resnet_50;
-use crate::checkpoint::disk::{map, read_json};
 use crate::checkpoint::tensors::{Located, Tensors};
 use crate::checkpoint::{Labels, Manifest};
+use crate::files::disk::{map, read_json};
 use crate::graph::config::{Architecture, Detr, ResNet, Stack};
 use crate::graph::detr::BACKBONE;
 use crate::{Error, Result};

@@ -1,0 +1,95 @@
+//! `export`.
+
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use pix2seq_wgpu::Task;
+use pix2seq_wgpu::dataset::{Layout, Merged, Writer, Yolo};
+use pix2seq_wgpu::files::{Outputs, resolved};
+
+use crate::args::{ExportArgs, ExportFormat};
+use crate::terminal::{Remarks, describe, picture_bar, status};
+
+/// False if the dataset lacks a picture that the files tell of.
+pub fn export(args: ExportArgs) -> Result<bool> {
+    let labels = args.output.as_deref().filter(|_| args.format == ExportFormat::Yolo);
+    ensure!(args.map.pairs.is_empty() || labels.is_some(), "--map needs --format yolo");
+    let mut merged =
+        Merged::open(&args.files, args.root.as_deref(), labels.and_then(Yolo::pictures_of).as_deref())?;
+    ensure!(
+        merged.records.len() + merged.failures.len() > 0,
+        "there are no pictures in {}",
+        args.files[0].display()
+    );
+    if !args.task.is_empty() {
+        merged.keep_only(&args.task)?;
+    }
+    let inputs = Vec::from_iter(args.files.iter().map(|file| resolved(file)));
+    let outputs =
+        Outputs::new(args.policy.overwrite).sparing(move |path| inputs.iter().any(|input| input == path));
+
+    let (layout, name) = match args.format {
+        ExportFormat::Csv => (Layout::Csv, "detections.csv"),
+        _ => (Layout::Coco { shard: (1, 1) }, "annotations.json"),
+    };
+    let has_shapes = merged.contents.tasks.iter().any(|task| matches!(task, Task::Segment | Task::Keypoints));
+    ensure!(
+        layout != Layout::Csv || !has_shapes,
+        "--format csv cannot hold masks or keypoints; add --task detect"
+    );
+    let mut failures = merged.failures.len();
+    match (labels, &args.output) {
+        (Some(folder), _) => failures += write_labels(&args, &merged, outputs, folder)?,
+        (None, Some(folder)) => {
+            let mut bytes = vec![];
+            write(&merged, layout, &mut bytes)?;
+            outputs.write(&folder.join(name), &[&bytes])?;
+        }
+        (None, None) => write(&merged, layout, BufWriter::new(io::stdout().lock())).context("stdout")?,
+    }
+
+    for (image, error) in &merged.failures {
+        status(format!("error: {}: it has no results, since {error}", image.display()));
+    }
+    if merged.gaps > 0 {
+        status(format!(
+            "the runs had at least {} more pictures; a shard may be missing or unfinished",
+            merged.gaps
+        ));
+    }
+    status(format!("exported {} pictures", merged.records.len() + merged.failures.len() - failures));
+    Ok(failures == 0)
+}
+
+fn write(merged: &Merged, layout: Layout, out: impl Write) -> io::Result<()> {
+    let mut writer = Writer::start(out, layout, &merged.contents)?;
+    merged.records.iter().try_for_each(|(_, record)| writer.add(record))?;
+    writer.finish()
+}
+
+/// How many pictures failed.
+fn write_labels(args: &ExportArgs, merged: &Merged, outputs: Outputs, folder: &Path) -> Result<usize> {
+    Yolo::check_tasks(&merged.contents.tasks)
+        .map_err(|error| anyhow::anyhow!("{error}; choose with --task"))?;
+    let (yolo, kept) =
+        Yolo::start(Arc::new(outputs), folder, &merged.root, &merged.contents, &args.map.pairs)?;
+    let (bar, mut remarks, mut failures) = (picture_bar(Some(merged.records.len())), Remarks::default(), 0);
+    remarks.tell(kept);
+    yolo.expect(merged.records.iter().map(|(path, _)| path.as_path()));
+    for (path, record) in bar.wrap_iter(merged.records.iter()) {
+        match yolo.save(path, &record.name, &record.prediction) {
+            Ok(told) if told.is_empty() => {}
+            Ok(told) => bar.suspend(|| remarks.tell(told)),
+            Err(error) => {
+                failures += 1;
+                bar.suspend(|| {
+                    status(format!("error: {}: {}", record.image.display(), describe(&error.into())))
+                });
+            }
+        }
+    }
+    remarks.finish();
+    Ok(failures)
+}

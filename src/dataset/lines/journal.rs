@@ -1,0 +1,202 @@
+//! A file of JSON Lines that a run can be resumed from.
+
+use std::collections::HashSet;
+use std::fs::{File, TryLockError};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::write::{Place, spell};
+use crate::dataset::record::file_name;
+use crate::dataset::{Contents, Record};
+use crate::error::ensure;
+use crate::{Error, Model, Options, Result};
+
+/// How every line that is written starts.
+const LINE_START: &[u8] = b"{\"image\":";
+
+/// What decides a run's results. A journal's first line has it, under `run`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    /// A checksum.
+    model: String,
+    /// Only those that are not the default, so that a later release can add some.
+    settings: Map<String, Value>,
+    #[serde(flatten)]
+    pub(super) contents: Contents,
+    /// The folder that names start from.
+    pub(super) root: String,
+}
+
+impl Run {
+    /// `root` is that of the [`Mirror`](crate::files::Mirror) that names the pictures.
+    pub fn new(model: &Model, options: &Options, root: &Path) -> Self {
+        let contents = Contents::new(model.file(), options);
+        let options = Options {
+            tasks: contents.tasks.clone(),
+            classes: contents.kept_classes.clone(),
+            ..options.clone()
+        };
+        // Through text, so that an f32 keeps its short form.
+        let [mut settings, defaults] = [options, Options::default()].map(|options| {
+            serde_json::to_string(&options)
+                .and_then(|text| serde_json::from_str::<Map<_, _>>(&text))
+                .expect("plain data")
+        });
+        settings.retain(|name, value| name != "batch" && defaults.get(name) != Some(value));
+        let (model, root) =
+            (format!("{:016x}", model.file().fingerprint()), root.to_string_lossy().into_owned());
+        Self { model, settings, contents, root }
+    }
+
+    /// Adds a setting of the caller's own, unless it is null or false.
+    #[must_use]
+    pub fn with_setting(mut self, name: &str, value: impl Into<Value>) -> Self {
+        let value = Some(value.into()).filter(|value| !matches!(value, Value::Null | Value::Bool(false)));
+        self.settings.extend(value.map(|value| (name.to_owned(), value)));
+        self
+    }
+
+    /// How this run was made, where that is not how `other` was.
+    pub(super) fn difference(&self, other: &Self) -> Option<String> {
+        if self.model != other.model {
+            return Some("another model".to_owned());
+        }
+        let mut names = self.settings.keys().chain(other.settings.keys());
+        let name = names.find(|&name| self.settings.get(name) != other.settings.get(name))?;
+        let [this, that] =
+            [self, other].map(|run| run.settings.get(name).map_or("the default".into(), Value::to_string));
+        Some(format!("other settings ({name} is {this} there, not {that})"))
+    }
+}
+
+/// JSON Lines that are appended to, by one process at a time, so that a run can go on where it stopped.
+/// Its lines are those of [`Layout::Lines`](crate::dataset::Layout), with each record's `id` and `name`.
+pub struct Journal {
+    path: PathBuf,
+    file: File,
+    names: Arc<HashSet<Box<str>>>,
+    /// That of the lines that it holds.
+    run: Option<Run>,
+    /// Where the whole lines end, if a torn one follows.
+    torn_at: Option<u64>,
+    lacks_line_break: bool,
+}
+
+impl Journal {
+    /// Opens or creates one. Nothing in it changes until the first [`Journal::add`].
+    pub fn open(path: &Path) -> Result<Self> {
+        let is_other = path.metadata().is_ok_and(|kind| !kind.is_file());
+        ensure!(!is_other, Dataset, "{}: only a regular file can be resumed", path.display());
+        path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(Error::io(path))?;
+        let file =
+            File::options().read(true).append(true).create(true).open(path).map_err(Error::io(path))?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Dataset(format!(
+                "{}: another run is writing it; give each its own file",
+                path.display()
+            )),
+            TryLockError::Error(cause) => Error::io(path)(cause),
+        })?;
+        let mut journal = Self {
+            path: path.to_owned(),
+            file,
+            names: Arc::default(),
+            run: None,
+            torn_at: None,
+            lacks_line_break: false,
+        };
+        journal.read().map_err(Error::within(path))?;
+        Ok(journal)
+    }
+
+    fn read(&mut self) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Known {
+            name: Option<Box<str>>,
+            run: Option<Run>,
+        }
+        let (mut reader, mut bytes, mut offset) = (BufReader::new(&self.file), vec![], 0);
+        for number in 1.. {
+            offset += bytes.len() as u64;
+            bytes.clear();
+            if reader.read_until(b'\n', &mut bytes).map_err(Error::io(&self.path))? == 0 {
+                break;
+            }
+            let line = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            let (is_last, known) = (!bytes.ends_with(b"\n"), serde_json::from_slice::<Known>(line));
+            // A power cut can leave zeros where the end of the file should be.
+            let written = line.split(|&byte| byte == 0).next().unwrap_or_default();
+            let is_ours = (written.starts_with(LINE_START) || LINE_START.starts_with(written))
+                && (number > 1 || !written.is_empty());
+            if is_last && known.is_err() && is_ours {
+                self.torn_at = Some(offset);
+                break;
+            }
+            self.lacks_line_break = is_last;
+            if line.is_empty() {
+                continue;
+            }
+            let Known { name, run } = known.map_err(|_| {
+                Error::Dataset(format!("line {number} is not a picture's results, in UTF-8 JSON"))
+            })?;
+            let difference =
+                self.run.as_ref().zip(run.as_ref()).and_then(|(first, run)| run.difference(first));
+            ensure!(
+                difference.is_none(),
+                Dataset,
+                "line {number} was made with {}",
+                difference.unwrap_or_default()
+            );
+            self.run = run.or(self.run.take());
+            let unknown =
+                || Error::Dataset(format!("line {number} does not say which model and settings made it"));
+            Arc::make_mut(&mut self.names).insert(name.filter(|_| self.run.is_some()).ok_or_else(unknown)?);
+        }
+        Ok(())
+    }
+
+    /// The folder that its names start from, unless it is empty or the pictures have moved away.
+    pub fn root(&self) -> Option<&Path> {
+        self.run.as_ref().map(|run| Path::new(&run.root)).filter(|root| root.is_dir())
+    }
+
+    /// A test of whether it held a [`Record::name`] when it was opened, which can be used while it is added to.
+    pub fn holds(&self) -> impl Fn(&Path) -> bool + Send + use<> {
+        let names = self.names.clone();
+        move |name| names.contains(&*file_name(name))
+    }
+
+    /// Refuses a run whose results would not belong with those that it holds.
+    pub fn check(&self, run: &Run) -> Result<()> {
+        let Some(difference) = self.run.as_ref().and_then(|earlier| earlier.difference(run)) else {
+            return Ok(());
+        };
+        let path = self.path.display();
+        Err(Error::Dataset(format!("{path} was made with {difference}; use the same, or another file")))
+    }
+
+    /// Appends a record of this run. It has tokens if the run has a setting called `tokens`.
+    pub fn add(&mut self, run: &Run, record: &Record) -> Result<()> {
+        self.check(run)?;
+        if let Some(length) = self.torn_at.take() {
+            // Windows does not let a file be shortened through a handle for appending.
+            let shorten = File::options().write(true).open(&self.path).and_then(|file| file.set_len(length));
+            shorten.map_err(Error::io(&self.path))?;
+        }
+        let is_new = self.run.as_ref().is_none_or(|earlier| earlier.root != run.root);
+        let place = Place { id: record.id, name: record.file_name(), run: is_new.then_some(run) };
+        let mut line = spell(record, run.settings.contains_key("tokens"), Some(place));
+        if std::mem::take(&mut self.lacks_line_break) {
+            line.insert(0, b'\n');
+        }
+        self.file.write_all(&line).map_err(Error::io(&self.path))?;
+        if is_new {
+            self.run = Some(run.clone());
+        }
+        Ok(())
+    }
+}

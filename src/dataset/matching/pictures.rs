@@ -1,0 +1,95 @@
+//! A file name fits the picture whose path ends most like it, since it may start with another machine's folders.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+/// What was found for a name.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fit {
+    /// The place of its picture.
+    One(usize),
+    Nothing,
+    /// Why no choice can be made, and the pictures that it concerns.
+    Unclear(String, Vec<usize>),
+}
+
+/// With forward slashes, and no `.` or empty parts.
+fn normal(name: &str) -> String {
+    name.split(['/', '\\']).filter(|part| !["", "."].contains(part)).collect::<Vec<_>>().join("/")
+}
+
+/// From the whole path down to the file's own name.
+fn endings(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |rest| Some(rest.split_once('/')?.1))
+}
+
+/// The folders that all the paths start with, up to and including a slash.
+fn shared_start(paths: &[String]) -> &str {
+    let Some(first) = paths.first() else { return "" };
+    let ends = first.rmatch_indices('/').map(|(at, _)| &first[..=at]);
+    ends.into_iter().find(|start| paths.iter().all(|path| path.starts_with(start))).unwrap_or("")
+}
+
+/// A picture that a name has taken, and what came before the ending that they share.
+struct Claim<'a> {
+    name: &'a str,
+    strength: (bool, usize),
+    starts: [&'a str; 2],
+}
+
+/// Finds each name's picture. Names that differ never get the same one.
+pub fn pair_pictures<'a>(
+    names: impl Iterator<Item = &'a str>,
+    pictures: impl Iterator<Item = impl AsRef<str>>,
+) -> Vec<Fit> {
+    let names: Vec<_> = names.map(normal).collect();
+    let pictures: Vec<_> = pictures.map(|picture| normal(picture.as_ref())).collect();
+    let (root, mut by_ending) = (shared_start(&pictures), HashMap::<_, Vec<_>>::new());
+    for (place, picture) in pictures.iter().enumerate() {
+        endings(picture).for_each(|ending| by_ending.entry(ending).or_default().push(place));
+    }
+    let exact: HashMap<_, _> =
+        pictures.iter().enumerate().map(|(place, path)| (&path[root.len()..], [place])).collect();
+
+    // The best fits choose first: a whole path from the pictures' own folder, and then the longest endings.
+    let candidates = |(place, name): (usize, &'_ String)| {
+        let ending = endings(name).find(|ending| by_ending.contains_key(ending))?;
+        let exact = exact.get(name.as_str()).map(|only| &only[..]);
+        Some((
+            (exact.is_some(), endings(ending).count()),
+            place,
+            ending.len(),
+            exact.unwrap_or(&by_ending[ending]),
+        ))
+    };
+    let mut order: Vec<_> = names.iter().enumerate().filter_map(candidates).collect();
+    order.sort_by_key(|&(strength, ..)| Reverse(strength));
+
+    let (mut fits, mut claims) = (vec![Fit::Nothing; names.len()], HashMap::<usize, (usize, Claim)>::new());
+    for (strength, place, shared, candidates) in order {
+        let name = names[place].as_str();
+        let starts = |picture: usize| [name, &pictures[picture]].map(|path| &path[..path.len() - shared]);
+        let rival = |picture: &usize| claims.get(picture).filter(|(_, claim)| claim.name != name);
+        let free: Vec<_> =
+            candidates.iter().copied().filter(|picture| rival(picture).is_none()).take(2).collect();
+        fits[place] =
+            match (&free[..], candidates.iter().find_map(|picture| Some((*picture, rival(picture)?)))) {
+                (&[first, second], _) => {
+                    let why = format!("{name} could be {} or {}", pictures[first], pictures[second]);
+                    Fit::Unclear(why, free)
+                }
+                // A picture that is merely left over must lie where the better fit shows this name's folder to be.
+                (&[only], rival) if rival.is_none_or(|(_, (_, claim))| claim.starts == starts(only)) => {
+                    claims.insert(only, (place, Claim { name, strength, starts: starts(only) }));
+                    Fit::One(only)
+                }
+                ([], Some((picture, (other, claim)))) if claim.strength == strength => {
+                    let why = format!("{} could be {} or {name}", pictures[picture], claim.name);
+                    fits[*other] = Fit::Unclear(why, vec![picture]);
+                    fits[*other].clone()
+                }
+                _ => Fit::Nothing,
+            };
+    }
+    fits
+}

@@ -1,0 +1,83 @@
+//! What the writers take.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Label, ModelFile, Options, Prediction, Task};
+
+/// One picture's results, and where the picture is.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Record {
+    /// Its image id.
+    pub id: u64,
+    /// Its path as the user gave it.
+    pub image: PathBuf,
+    /// Its path from the dataset's root; see [`Mirror`](crate::files::Mirror).
+    pub name: PathBuf,
+    /// What was found in it.
+    pub prediction: Prediction,
+    /// See [`Picture::bits_used`](crate::picture::Picture::bits_used).
+    pub bits_used: Option<u8>,
+}
+
+impl Record {
+    pub(super) fn file_name(&self) -> String {
+        file_name(&self.name)
+    }
+}
+
+/// With forward slashes. Bytes that are not UTF-8 become `%XX`, so that names which differ only in them stay apart.
+pub(super) fn file_name(name: &Path) -> String {
+    let spell = |part: &std::ffi::OsStr| -> String {
+        let chunks = part.as_encoded_bytes().utf8_chunks();
+        let escaped = |bytes: &[u8]| bytes.iter().map(|byte| format!("%{byte:02X}")).collect::<String>();
+        chunks.map(|chunk| chunk.valid().to_owned() + &escaped(chunk.invalid())).collect()
+    };
+    name.iter().map(spell).collect::<Vec<_>>().join("/")
+}
+
+/// What a dataset's records can hold, which a writer must know before the first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The tasks that were run.
+    pub tasks: Vec<Task>,
+    /// All the model's classes, in order of id.
+    pub classes: Vec<Label>,
+    /// The ids that can appear; all if empty.
+    pub kept_classes: Vec<u32>,
+    /// How many points a pose has.
+    pub keypoints: usize,
+}
+
+impl Contents {
+    /// Those of a model's predictions.
+    pub fn new(file: &ModelFile, options: &Options) -> Self {
+        let all = [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption];
+        let pose = file
+            .manifest
+            .tasks
+            .and_then(|recipes| recipes.keypoints)
+            .filter(|_| options.wants(Task::Keypoints));
+        Self {
+            tasks: all.into_iter().filter(|&task| options.wants(task)).collect(),
+            classes: file.classes(),
+            kept_classes: std::collections::BTreeSet::from_iter(options.classes.clone())
+                .into_iter()
+                .collect(),
+            keypoints: pose.map_or(0, |task| task.points),
+        }
+    }
+
+    pub(super) fn has(&self, task: Task) -> bool {
+        self.tasks.contains(&task)
+    }
+}
+
+/// With control characters spelled out, so that a file name or a label stays on its line and cannot drive a terminal.
+pub fn printable(text: &str) -> String {
+    text.chars()
+        .map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() })
+        .collect()
+}

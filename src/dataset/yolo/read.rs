@@ -1,0 +1,73 @@
+//! Reads a dataset's `val` pictures, finding them and their labels as Ultralytics does.
+
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+
+use super::config::Config;
+use super::{labels_folder, rows};
+use crate::dataset::collection::{Class, Collection, Entry, Object};
+use crate::error::ensure;
+use crate::files::disk::read_text;
+use crate::files::resolved;
+use crate::picture::{Header, find, has_common_extension};
+use crate::{Error, Result};
+
+pub fn read(path: &Path) -> Result<Collection> {
+    let config = Config::open(path)?;
+    let files = pictures(&config, &resolved(&path.with_file_name("."))).map_err(Error::within(path))?;
+    let labelled: Vec<_> = files.par_iter().map(|file| objects(file, &config)).collect();
+    let class = |(number, name): (usize, &String)| Class::new(number.into(), Some(name.clone()));
+    let mut collection =
+        Collection { classes: config.names.iter().enumerate().map(class).collect(), ..Collection::default() };
+    for (picture, (file, labelled)) in files.into_iter().zip(labelled).enumerate() {
+        let (size, objects) = labelled?;
+        collection.objects.extend(objects.into_iter().map(|object| Object { picture, ..object }));
+        let (id, name) = ((picture + 1).into(), file.to_string_lossy().into_owned());
+        collection.pictures.push(Entry { id, name, path: Some(file), size: Some(size), error: None });
+    }
+    Ok(collection)
+}
+
+/// `home` is the folder of `data.yaml`.
+fn pictures(config: &Config, home: &Path) -> Result<Vec<PathBuf>> {
+    ensure!(!config.val.is_empty(), Dataset, "`val` should name the pictures to score");
+    // `path` may be another machine's, and Roboflow starts each folder with a `../` too many.
+    let stated = config.path.iter().flat_map(|path| [home.join(path), path.into()]);
+    let (roots, mut files): (Vec<_>, _) = (stated.chain([home.to_owned()]).collect(), vec![]);
+    for entry in config.val.iter().map(|entry| entry.replace('\\', "/")) {
+        let places =
+            roots.iter().flat_map(|root| [root.join(&entry), root.join(entry.trim_start_matches("../"))]);
+        let place = places.into_iter().find(|place| place.exists()).map(|place| resolved(&place));
+        let place =
+            place.ok_or_else(|| Error::Dataset(format!("`val` names {entry}, which is not there")))?;
+        if place.is_dir() {
+            let found: Result<Vec<_>, _> = find(&[place], None).into_iter().collect();
+            files.extend(
+                found
+                    .map_err(|unlisted| Error::Io { path: unlisted.0, cause: unlisted.1 })?
+                    .into_iter()
+                    .filter(|file| has_common_extension(file)),
+            );
+            continue;
+        }
+        for line in read_text(&place)?.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let (line, folder) = (line.replace('\\', "/"), place.parent().unwrap_or(home));
+            files.push(Some(folder.join(&line)).filter(|file| file.exists()).unwrap_or(line.into()));
+        }
+    }
+    Ok(files)
+}
+
+/// A picture without a label file has no objects.
+fn objects(picture: &Path, config: &Config) -> Result<([u32; 2], Vec<Object>)> {
+    let size = Header::read(picture)?.size;
+    let path = labels_folder(picture).with_extension("txt");
+    let text = if path.exists() { read_text(&path)? } else { String::new() };
+    let object = |(number, line): (usize, &str)| {
+        rows::parse(line, size, config)
+            .map_err(|cause| Error::Dataset(format!("{}, line {number}: {cause}", path.display())))
+    };
+    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    Ok((size, lines.map(object).collect::<Result<_>>()?))
+}
