@@ -18,13 +18,17 @@ fn json_has_the_documented_shape() {
     let ran = scratch.shapes("a.png --json --tokens --greedy --max-objects 1").ok();
     assert!(ran.stderr.contains("CPU") && ran.stderr.contains("only triangles, circles and squares"));
     let mut line = ran.json();
+    let probabilities = line["probabilities"].take();
+    assert_eq!(
+        (probabilities.as_array().unwrap().len(), &probabilities[4]),
+        (5, &line["detections"][0]["score"])
+    );
     assert!(line["detections"][0]["score"].take().as_f64().unwrap() > 0.999);
     assert!((1..=5).contains(&line["passes"].take().as_u64().unwrap()));
-    let detection =
-        json!({ "box": [3.024, 8.063, 40.315, 45.354], "class_id": 1, "label": "triangle", "score": null });
+    let detection = json!({ "box": [3.024, 8.063, 40.315, 45.354], "class_id": 1, "label": "triangle", "score": null, "index": 0 });
     assert_eq!(
         line,
-        json!({ "image": "a.png", "width": 128, "height": 96, "detections": [detection], "tokens": [136, 131, 173, 168, 101], "passes": null })
+        json!({ "image": "a.png", "width": 128, "height": 96, "detections": [detection], "tokens": [136, 131, 173, 168, 101], "passes": null, "probabilities": null })
     );
 
     let line =
@@ -73,6 +77,68 @@ fn folders_are_walked_in_order_and_bad_pictures_are_reported() {
             vec![expected[1], expected[3], expected[5]]
         ]
     );
+}
+
+#[test]
+fn tokens_lead_back_to_each_detection() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a.png");
+    let line = scratch.shapes("a.png --json --tokens --greedy --task segment").json();
+    for found in line["detections"].as_array().unwrap() {
+        let class = 5 * found["index"].as_u64().unwrap() as usize + 4;
+        assert_eq!(line["tokens"][class], 100 + found["class_id"].as_u64().unwrap());
+        assert_eq!(line["probabilities"][class], found["score"]);
+    }
+    let lengths = ["tokens", "probabilities"].map(|key| line["sequences"][2][key].as_array().unwrap().len());
+    assert_eq!(lengths[0], lengths[1]);
+}
+
+#[test]
+fn formats_that_cannot_be_read_are_reported_in_a_folder() {
+    let scratch = Scratch::with_scenes(1);
+    scratch.write("in/a.tga", [0; 40]);
+    scratch.write("in/b", b"qoif\0\0\0\x01\0\0\0\x01\x03\0");
+    scratch.write("in/c.txt", "P3 is the third parking level");
+    let ran = scratch.shapes("in --json");
+    assert_eq!(images(&ran.lines()), ["in/0/0.png", "in/a.tga", "in/b"]);
+    assert!(!ran.succeeded && ran.stderr.contains("2 of 3 pictures failed"));
+}
+
+#[cfg(unix)]
+#[test]
+fn folders_that_link_to_each_other_are_visited_once() {
+    let scratch = Scratch::new();
+    (0..5).for_each(|folder| _ = scratch.scene("01", format!("in/{folder}/z.png")));
+    for (from, to) in (0..25).map(|pair| (pair / 5, pair % 5)) {
+        std::os::unix::fs::symlink(format!("../{to}"), scratch.path(format!("in/{from}/to{to}"))).unwrap();
+    }
+    assert_eq!(
+        images(&scratch.shapes("in --json").ok().lines()),
+        [0, 1, 2, 3, 4].map(|name| format!("in/{name}/z.png"))
+    );
+    assert_eq!(scratch.shapes("in/2 --json").ok().lines().len(), 5);
+}
+
+#[test]
+fn a_folder_that_vanishes_during_a_run_is_reported() {
+    let scratch = Scratch::with_scenes(600);
+    scratch.scene("01", "in/z/last.png");
+    // Its output is more than a pipe holds, so the run cannot reach the last folder until that is read.
+    let mut child = scratch.start_shapes("in --json --tokens --conf 0");
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lines.next().unwrap();
+    std::fs::remove_dir_all(scratch.path("in/z")).unwrap();
+    let last: Value = serde_json::from_str(&lines.last().unwrap()).unwrap();
+    assert!(last["image"].as_str().unwrap().ends_with("last.png") && last["error"].is_string());
+    assert_eq!(child.wait().unwrap().code(), Some(1));
+}
+
+#[test]
+fn a_closed_pipe_abandons_no_file() {
+    let (scratch, (reader, writer)) = (Scratch::with_scenes(60), std::io::pipe().unwrap());
+    drop(reader);
+    finish(scratch.command("run in -m shapes --device cpu -o out --resume all.jsonl").stdout(writer)).ok();
+    assert_eq!((scratch.visible("out").len(), scratch.text("all.jsonl").lines().count()), (60, 60));
 }
 
 #[test]
@@ -155,6 +221,12 @@ fn bad_flags_get_one_line() {
         ("a.png --box 1,1,3,3,circle", "segment"),
         ("a.png --task keypoints --box 1,1,3,3,circle", "only class 1"),
         ("a.png --task caption --classes circle", "classes"),
+        ("a.png --resume r.jsonl --format coco", "export"),
+        ("a.png --map a=b", "--boxes"),
+        ("a.png --map a", "Pedestrian=person"),
+        ("a.png --boxes b.json", "--task"),
+        ("a.png --root empty", "not all within"),
+        ("a.png -o out --format yolo --task segment,keypoints", "not both"),
         ("a.png -", "stdin"),
         ("empty", "no pictures in empty"),
     ];

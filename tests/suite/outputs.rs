@@ -19,14 +19,14 @@ fn with_namesakes() -> Scratch {
 fn outputs_mirror_the_inputs() {
     let scratch = with_namesakes();
     scratch.shapes("in -o out").ok();
-    assert_eq!(scratch.files("out"), scratch.files("in"));
+    assert_eq!(scratch.visible("out"), scratch.files("in"));
     assert!(scratch.read("out/b/1.jpg").starts_with(b"\xff\xd8"));
     assert_ne!(
         picture::open(scratch.path("out/a/1.png")).unwrap(),
         picture::open(scratch.path("in/a/1.png")).unwrap()
     );
     scratch.shapes("in/a/1.jpg ./in/b/../b/1.jpg -o files").ok();
-    assert_eq!(scratch.files("files"), ["a/1.jpg", "b/1.jpg"]);
+    assert_eq!(scratch.visible("files"), ["a/1.jpg", "b/1.jpg"]);
 }
 
 #[test]
@@ -49,32 +49,10 @@ fn inputs_are_never_overwritten() {
         "in/classes.png in/in/classes.png -o in/in",
         "in -o .",
     ] {
-        let ran = scratch.shapes(arguments);
+        let ran = scratch.shapes(&format!("{arguments} --overwrite"));
         assert!(!ran.succeeded && ran.stderr.contains("overwrite"), "{arguments}: {}", ran.stderr);
         assert!(before.iter().all(|bytes| contents().contains(bytes)), "{arguments}");
     }
-}
-
-#[test]
-fn only_an_earlier_runs_files_are_replaced() {
-    let scratch = Scratch::new();
-    for extension in ["bmp", "gif", "jpg", "png", "tif", "webp"] {
-        scratch.scene("01", format!("in/1.{extension}"));
-    }
-    (0..2).for_each(|_| _ = scratch.shapes("in -o out --crops").ok());
-    scratch.shapes("out").ok();
-
-    let own = std::fs::read(scratch.scene("02", "in/best/1.png")).unwrap();
-    scratch.shapes("in -o in/best").refused(&["overwrite", "did not draw"]);
-    assert_eq!(scratch.read("in/best/1.png"), own);
-
-    scratch.scene("01", "solo/1.png");
-    scratch.write("labels/1.txt", "0 0.5 0.5 0.1 0.1");
-    scratch.shapes("solo -o labels --format yolo").refused(&["overwrite", "1.txt"]);
-    assert_eq!(scratch.text("labels/1.txt"), "0 0.5 0.5 0.1 0.1");
-    ["0.5", "0"]
-        .iter()
-        .for_each(|conf| _ = scratch.shapes(&format!("in -o new --format yolo --conf {conf}")).ok());
 }
 
 #[cfg(unix)]
@@ -94,8 +72,8 @@ fn yolo_has_contiguous_ids_and_one_file_for_each_picture() {
     let scratch = with_namesakes();
     scratch.shapes("in -o out --format yolo --greedy").ok();
     assert_eq!(
-        scratch.files("out"),
-        [".pix2seq-wgpu", "a/1.jpg.txt", "a/1.png.txt", "b/1.txt", "classes.png.txt", "classes.txt"]
+        scratch.visible("out"),
+        ["a/1.jpg.txt", "a/1.png.txt", "b/1.txt", "classes.png.txt", "classes.txt", "data.yaml"]
     );
     assert_eq!(scratch.text("out/classes.txt"), "triangle\ncircle\nsquare\n");
     assert_eq!(scratch.text("out/a/1.jpg.txt"), "0 0.169293 0.278214 0.291336 0.388448\n");
@@ -125,10 +103,13 @@ fn labels_and_names_stay_text() {
         ["'@a.png", "'=../../x,\"y\"\n\u{1b}[2J", "3.024", "empty.png", ""]
     );
     assert!(!run("table").contains('\u{1b}'));
-    assert_eq!(scratch.files("out"), ["@a.png", "@a.png.crops/001-_______x__y____2J.png", "empty.png"]);
-    assert_eq!(picture::open(scratch.path("out").join(&scratch.files("out")[1])).unwrap().width(), 38);
+    assert_eq!(scratch.visible("out"), ["@a.png", "@a.png.crops/001-_______x__y____2J.png", "empty.png"]);
+    assert_eq!(picture::open(scratch.path("out").join(&scratch.visible("out")[1])).unwrap().width(), 38);
     run("yolo");
     assert_eq!(scratch.text("out/classes.txt").lines().count(), 1);
+    let yaml = yaml_rust2::YamlLoader::load_from_str(&scratch.text("out/data.yaml")).unwrap();
+    assert_eq!(yaml[0]["names"][0].as_str(), scratch.text("out/classes.txt").lines().next());
+    run("yolo");
 }
 
 #[test]
@@ -146,6 +127,27 @@ fn coco_output_is_one_dataset_even_with_failures() {
     assert!(
         first["image_id"] == 2 && first["segmentation"]["counts"].is_string() && first["num_keypoints"] == 3
     );
+    assert_eq!([2, 5, 8].map(|place| first["keypoints"][place].as_f64()), [Some(2.0); 3]);
+}
+
+#[test]
+fn shards_share_no_coco_id() {
+    let scratch = Scratch::with_scenes(9);
+    let shards = [1, 2, 3].map(|shard| scratch.shapes(&format!("in --format coco --shard {shard}/3")).json());
+    for list in ["images", "annotations"] {
+        let ids: Vec<_> =
+            shards.iter().flat_map(|shard| shard[list].as_array().unwrap()).map(|item| &item["id"]).collect();
+        assert!(ids.len() >= 9 && std::collections::HashSet::<_>::from_iter(&ids).len() == ids.len());
+    }
+}
+
+#[test]
+fn a_bitmap_is_as_long_as_its_header_says() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "a.bmp");
+    scratch.shapes("a.bmp -o out").ok();
+    let bytes = scratch.read("out/a.bmp");
+    assert_eq!(u32::from_le_bytes(bytes[2..6].try_into().unwrap()) as usize, bytes.len());
 }
 
 #[cfg(target_os = "linux")]

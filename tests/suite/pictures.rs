@@ -10,7 +10,7 @@ use pix2seq_wgpu::{ModelFile, Options, Task, picture};
 
 use crate::shapes::assert_same_objects;
 use crate::support::command::Scratch;
-use crate::support::{On, json_fixture, scene};
+use crate::support::{On, fixture, json_fixture, scene};
 
 pub fn encode(picture: &DynamicImage, format: ImageFormat) -> Vec<u8> {
     let mut bytes = Cursor::new(vec![]);
@@ -55,7 +55,8 @@ fn all_eight_orientations_give_the_upright_scene() {
 #[test]
 fn every_format_and_depth_gives_the_scene() {
     let original = scene("03.png");
-    for format in [ImageFormat::Bmp, ImageFormat::Gif, ImageFormat::Tiff, ImageFormat::WebP] {
+    for format in [ImageFormat::Bmp, ImageFormat::Gif, ImageFormat::Tiff, ImageFormat::WebP, ImageFormat::Pnm]
+    {
         assert_is_scene_3(&format!("{format:?}"), &encode(&original, format));
     }
     for (name, copy) in [
@@ -66,6 +67,61 @@ fn every_format_and_depth_gives_the_scene() {
         [ImageFormat::Png, ImageFormat::Tiff]
             .into_iter()
             .for_each(|format| assert_is_scene_3(name, &encode(&copy, format)));
+    }
+}
+
+#[test]
+fn a_sensors_low_bits_are_stretched_to_full_range() {
+    let original = scene("03.png").into_rgb8();
+    for (bits, format) in
+        [8, 10, 12, 14].into_iter().zip([ImageFormat::Png, ImageFormat::Tiff].into_iter().cycle())
+    {
+        let mut low = DynamicImage::from(original.clone()).into_rgba16();
+        low.iter_mut().for_each(|value| *value >>= 16 - bits);
+        let picture = picture::Picture::decode(&encode(&low.into(), format)).unwrap();
+        assert_eq!((picture.bits_used, picture.pixels.as_rgb8()), (Some(bits), Some(&original)));
+    }
+    let ppm = [&b"P6 2 1 1023\n"[..], &[3, 255, 0, 0, 2, 0, 0, 0, 0, 0, 0, 0]].concat();
+    assert_eq!(picture::decode(&ppm).unwrap().as_bytes(), [255, 0, 128, 0, 0, 0]);
+}
+
+#[test]
+fn palette_grey_alpha_and_big_tiffs_are_read() {
+    let index = |x: u32, y: u32| ((x + 3 * y) % 16) as u8;
+    let coloured = RgbImage::from_fn(21, 18, |x, y| {
+        Rgb([index(x, y), 15 - index(x, y), index(x, y) * 5 % 16].map(|v| v * 17))
+    });
+    let grey = RgbImage::from_fn(21, 18, |x, y| Rgb([if x < 7 { 255 } else { index(x, y) * 17 }; 3]));
+    let paths: Vec<_> = fixture("tiff").read_dir().unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert_eq!(paths.len(), 6);
+    for path in paths {
+        let expected =
+            if path.file_name().unwrap().to_str().unwrap().starts_with("grey") { &grey } else { &coloured };
+        assert!(picture::open(&path).unwrap().as_rgb8() == Some(expected), "{path:?}");
+        assert!(picture::is_picture(&path) && picture::Header::read(&path).unwrap().size == [21, 18]);
+    }
+}
+
+#[test]
+fn a_jpeg_needs_its_pixels_but_not_its_end_marker() {
+    let original = scene("08.png").crop_imm(30, 30, 48, 40);
+    for (is_progressive, restart_interval) in [(false, 0), (false, 2), (true, 0), (true, 2)] {
+        let mut bytes = vec![];
+        let mut encoder = jpeg_encoder::Encoder::new(&mut bytes, 85);
+        encoder.set_progressive(is_progressive);
+        encoder.set_restart_interval(restart_interval);
+        encoder.encode(original.as_bytes(), 48, 40, jpeg_encoder::ColorType::Rgb).unwrap();
+        let whole = picture::decode(&bytes).unwrap();
+        for (length, zeros) in (0..bytes.len() - 1).flat_map(|length| [(length, 0), (length, 3000)]) {
+            let what = format!(
+                "{length} of {} bytes and {zeros} zeros, {is_progressive}, {restart_interval}",
+                bytes.len()
+            );
+            match picture::decode(&[&bytes[..length], &vec![0; zeros]].concat()) {
+                Ok(decoded) => assert!(decoded == whole, "{what}"),
+                Err(error) => assert!(length < bytes.len() - 2, "{what}: {error}"),
+            }
+        }
     }
 }
 

@@ -123,8 +123,9 @@ impl Results {
         let pictures = results.pair_pictures(&found, annotations)?;
         let lowest = found.objects.iter().filter_map(Object::confidence).fold(1.0, f64::min);
         if (HIGH_CUT..1.0).contains(&lowest) {
+            let lowest = (lowest * 100.0).floor() / 100.0;
             results.notes.push(format!(
-                "no result scores under {lowest:.2}; AP is as a rule measured with no threshold"
+                "no result scores under {lowest:.2}; a threshold can lower the AP, so run with --conf 0"
             ));
         }
         for mut object in found.objects.into_iter().filter(|object| object.has(task)) {

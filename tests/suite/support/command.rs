@@ -1,7 +1,8 @@
 //! Runs the binary as a user would, in a scratch folder, with no way to any real server or cache.
 
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -52,8 +53,8 @@ impl Scratch {
     }
 
     pub fn copy_folder(&self, from: &str, to: &str) -> PathBuf {
-        for entry in fixture(from).read_dir().unwrap().map(Result::unwrap) {
-            self.write(Path::new(to).join(entry.file_name()), std::fs::read(entry.path()).unwrap());
+        for name in self.files(fixture(from).to_str().unwrap()) {
+            self.write(Path::new(to).join(&name), std::fs::read(fixture(from).join(name)).unwrap());
         }
         self.path(to)
     }
@@ -69,6 +70,44 @@ impl Scratch {
         entries
             .map(|entry| entry.path().strip_prefix(&root).unwrap().to_string_lossy().replace('\\', "/"))
             .collect()
+    }
+
+    /// Those files that are neither hidden nor in a hidden folder.
+    pub fn visible(&self, folder: &str) -> Vec<String> {
+        self.files(folder)
+            .into_iter()
+            .filter(|name| !name.split('/').any(|part| part.starts_with('.')))
+            .collect()
+    }
+
+    /// The name and the bytes of each visible file.
+    pub fn contents(&self, folder: &str) -> Vec<(String, Vec<u8>)> {
+        let read = |name: String| (name.clone(), self.read(&format!("{folder}/{name}")));
+        self.visible(folder).into_iter().map(read).collect()
+    }
+
+    /// A scratch folder with this many of the scenes, as `in/0/0.png`, `in/1/1.png` and so on in three folders.
+    pub fn with_scenes(count: usize) -> Self {
+        let scratch = Self::new();
+        for index in 0..count {
+            scratch.scene(&format!("{:02}", index % 24 + 1), format!("in/{}/{index}.png", index % 3));
+        }
+        scratch
+    }
+
+    /// Starts `run` with the shapes model on the CPU, with its stdout piped.
+    pub fn start_shapes(&self, arguments: &str) -> Child {
+        let mut command = self.command(&format!("run --model shapes --device cpu {arguments}"));
+        command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap()
+    }
+
+    /// Kills such a run once it has printed its first line.
+    pub fn kill_shapes(&self, arguments: &str) {
+        let mut child = self.start_shapes(arguments);
+        let mut output = BufReader::new(child.stdout.take().unwrap());
+        assert!(output.read_line(&mut String::new()).unwrap() > 0);
+        child.kill().unwrap();
+        child.wait().unwrap();
     }
 
     /// `arguments` are split at spaces.
@@ -117,6 +156,13 @@ impl Ran {
     #[track_caller]
     pub fn json(self) -> Value {
         serde_json::from_str(&self.ok().stdout).unwrap()
+    }
+
+    /// It succeeded, and said this.
+    #[track_caller]
+    pub fn said(self, words: &str) -> Self {
+        assert!(self.stderr.contains(words), "{words:?} is not in {}", self.stderr);
+        self.ok()
     }
 
     /// It failed, with one line of error that has all of `words`.
