@@ -1,13 +1,14 @@
 //! `export`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use pix2seq_wgpu::Task;
-use pix2seq_wgpu::dataset::{Layout, Merged, Writer, Yolo};
+use pix2seq_wgpu::dataset::{Layout, Merged, Record, Writer, Yolo};
 use pix2seq_wgpu::files::{Outputs, resolved};
+use rayon::prelude::*;
 
 use crate::args::{ExportArgs, ExportFormat};
 use crate::terminal::{Remarks, describe, picture_bar, status};
@@ -16,8 +17,7 @@ use crate::terminal::{Remarks, describe, picture_bar, status};
 pub fn export(args: ExportArgs) -> Result<bool> {
     let labels = args.output.as_deref().filter(|_| args.format == ExportFormat::Yolo);
     ensure!(args.map.pairs.is_empty() || labels.is_some(), "--map needs --format yolo");
-    let mut merged =
-        Merged::open(&args.files, args.root.as_deref(), labels.and_then(Yolo::pictures_of).as_deref())?;
+    let mut merged = Merged::open(&args.files, args.root.as_deref())?;
     ensure!(
         merged.records.len() + merged.failures.len() > 0,
         "there are no pictures in {}",
@@ -78,15 +78,18 @@ fn write_labels(args: &ExportArgs, merged: &Merged, outputs: Outputs, folder: &P
     let (bar, mut remarks, mut failures) = (picture_bar(Some(merged.records.len())), Remarks::default(), 0);
     remarks.tell(kept);
     yolo.expect(merged.records.iter().map(|(path, _)| path.as_path()));
-    for (path, record) in bar.wrap_iter(merged.records.iter()) {
-        match yolo.save(path, &record.name, &record.prediction) {
-            Ok(told) if told.is_empty() => {}
-            Ok(told) => bar.suspend(|| remarks.tell(told)),
+    let save = |(path, record): &(PathBuf, Record)| {
+        bar.inc(1);
+        yolo.save(path, &record.name, &record.prediction)
+    };
+    let saved: Vec<_> = merged.records.par_iter().map(save).collect();
+    bar.finish_and_clear();
+    for (saved, (_, record)) in saved.into_iter().zip(&merged.records) {
+        match saved {
+            Ok(told) => remarks.tell(told),
             Err(error) => {
                 failures += 1;
-                bar.suspend(|| {
-                    status(format!("error: {}: {}", record.image.display(), describe(&error.into())))
-                });
+                status(format!("error: {}: {}", record.image.display(), describe(&error.into())));
             }
         }
     }

@@ -7,11 +7,25 @@ use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::path::Path;
+#[cfg(unix)]
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use crc_fast::CrcAlgorithm::Crc64Nvme;
 
-pub const NAME: &str = ".pix2seq-wgpu";
+const NAME: &str = ".pix2seq-wgpu";
+#[cfg(unix)]
+const STICKY: u32 = 0o1000;
+
+/// A folder's ledger. In one like `/tmp`, where people cannot replace each other's files, each has their own.
+pub fn path_in(folder: &Path) -> PathBuf {
+    #[cfg(unix)]
+    if folder.metadata().is_ok_and(|folder| folder.mode() & STICKY != 0) {
+        let home = dirs::home_dir().unwrap_or_default();
+        return folder.join(format!("{NAME}-{:x}", digest_of(&[home.as_os_str().as_encoded_bytes()])));
+    }
+    folder.join(NAME)
+}
 
 /// A file's CRC-64.
 pub type Digest = u64;
@@ -39,14 +53,30 @@ pub struct Entries {
 /// Holds the folder's lock until it is dropped.
 pub struct Ledger {
     file: File,
+    /// For a file that is being written. Only the lock's holder uses it, so the next clears what a killed one left.
+    pub partial: PathBuf,
     pub entries: Entries,
 }
 
 impl Ledger {
+    /// Creates the folder and its ledger if need be.
     pub fn lock(folder: &Path) -> io::Result<Self> {
-        let file = File::options().read(true).append(true).create(true).open(folder.join(NAME))?;
+        let open = |create| {
+            let path = path_in(folder);
+            File::options().read(true).append(true).create(create).open(&path).map(|file| (file, path))
+        };
+        let (file, path) = open(false).or_else(|_| {
+            std::fs::create_dir_all(folder)?;
+            let (file, path) = open(true)?;
+            // A team that shares the folder must share its ledger. Some file systems have no permissions.
+            #[cfg(unix)]
+            if path.ends_with(NAME) {
+                _ = file.set_permissions(PermissionsExt::from_mode(folder.metadata()?.mode() & 0o666));
+            }
+            io::Result::Ok((file, path))
+        })?;
         file.lock()?;
-        Ok(Self { file, entries: Entries::default() })
+        Ok(Self { file, partial: path.with_added_extension("partial"), entries: Entries::default() })
     }
 
     /// The digests that the file had when it was last written, if it ever was.

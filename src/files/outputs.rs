@@ -11,8 +11,6 @@ use super::resolved;
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// Only the holder of a folder's lock uses this name, so what a killed run leaves is cleared by the next.
-const PARTIAL: &str = ".pix2seq-wgpu.partial";
 /// Shorter ledgers are read again at each use, so that a folder of crops for each picture costs no memory.
 const REMEMBERED_BYTES: u64 = 4096;
 
@@ -89,16 +87,17 @@ impl Outputs {
     /// Whether a file is an output that has not changed since.
     pub(crate) fn owns(&self, path: &Path) -> bool {
         let real = resolved(path);
-        real.with_file_name(ledger::NAME).exists()
+        real.parent().is_some_and(|folder| ledger::path_in(folder).exists())
             && self.locked(&real, |ledger| is_unchanged(ledger, &real)).unwrap_or(false)
     }
 
     /// Removes a folder's unchanged outputs, except for the `wanted` paths.
     pub(crate) fn remove_others(&self, folder: &Path, wanted: &[PathBuf]) -> Result<()> {
-        if !folder.join(ledger::NAME).exists() {
+        let real = resolved(folder);
+        let ledger = ledger::path_in(&real);
+        if !ledger.exists() {
             return Ok(());
         }
-        let real = resolved(folder);
         let attempt = |ledger: &mut Ledger| {
             for entry in real.read_dir()? {
                 let entry = entry?;
@@ -110,7 +109,7 @@ impl Outputs {
             }
             Ok(())
         };
-        self.locked(&real.join(PARTIAL), attempt).map_err(Error::io(folder))
+        self.locked(&ledger, attempt).map_err(Error::io(folder))
     }
 
     pub(crate) fn overwrites(&self) -> bool {
@@ -155,9 +154,6 @@ impl Outputs {
     /// Works under the lock of the folder that `file` is in, or is to be in.
     fn locked<T>(&self, file: &Path, work: impl FnOnce(&mut Ledger) -> io::Result<T>) -> io::Result<T> {
         let folder = file.parent().ok_or(io::ErrorKind::InvalidFilename)?;
-        if !folder.is_dir() {
-            fs::create_dir_all(folder)?;
-        }
         let remembered = || self.ledgers.lock().expect("nothing panics while it is held");
         let mut ledger = Ledger::lock(folder)?;
         ledger.entries = remembered().remove(folder).unwrap_or_default();
@@ -188,7 +184,7 @@ fn is_unchanged(ledger: &mut Ledger, path: &Path) -> io::Result<bool> {
 /// The ledger allows both digests during the rename, so the file is known for an output wherever a kill falls.
 /// Afterwards it allows only the new one: a correction that happens to restore the old content is the user's.
 fn put(ledger: &mut Ledger, path: &Path, parts: &[&[u8]], [old, new]: [Digest; 2]) -> io::Result<()> {
-    let partial = path.with_file_name(PARTIAL);
+    let partial = ledger.partial.clone();
     _ = fs::remove_file(&partial);
     let mut attempt = || {
         let mut file = File::create_new(&partial)?;

@@ -1,6 +1,6 @@
 //! `image`'s own JPEG decoder, called directly: through `image`, a truncated file becomes half a picture.
 
-use std::io::{BufRead, Cursor, Seek};
+use std::io::{BufRead, Seek};
 
 use image::metadata::Orientation;
 use image::{ImageFormat, RgbImage};
@@ -12,9 +12,11 @@ use zune_jpeg::zune_core::options::DecoderOptions;
 use super::decode::{Stored, check_size, undecodable};
 use crate::{Error, Result};
 
-const START_OF_SCAN: u8 = 0xda;
-const FIRST_RESTART: u8 = 0xd0;
+const FRAMES: std::ops::RangeInclusive<u8> = 0xc0..=0xc2;
+const RESTARTS: std::ops::RangeInclusive<u8> = 0xd0..=0xd7;
 const END_OF_IMAGE: u8 = 0xd9;
+const START_OF_SCAN: u8 = 0xda;
+const RESTART_INTERVAL: u8 = 0xdd;
 
 fn failed(cause: impl std::fmt::Display) -> Error {
     undecodable(ImageFormat::Jpeg, cause)
@@ -44,58 +46,78 @@ pub fn header(file: impl BufRead + Seek) -> Result<((u32, u32), Orientation)> {
 pub fn decode(bytes: &[u8]) -> Result<Stored> {
     let (mut decoder, (width, height)) = start(ZCursor::new(bytes))?;
     let pixels = match decoder.decode() {
-        Err(error) if error.is_recoverable_eof() => {
-            without_end_marker(bytes, decoder.info().map_or(0, |info| info.components.into()))
-                .ok_or_else(|| failed("the file is truncated"))?
-        }
-        decoded => decoded.map_err(failed)?,
+        // The decoder takes zeros for the rest of a header, and so a file that was cut within one for whole.
+        Ok(pixels) if !bytes.ends_with(&[0]) || reach(bytes) == Some(Reach::EndMarker) => pixels,
+        Err(error) if !error.is_recoverable_eof() => return Err(failed(error)),
+        _ => without_end_marker(bytes).ok_or_else(|| failed("the file is truncated"))?,
     };
     let pixels = RgbImage::from_raw(width, height, pixels).ok_or_else(|| failed("unsupported colours"))?;
     Ok(Stored { pixels: pixels.into(), orientation: orientation(&decoder), profile: decoder.icc_profile() })
 }
 
-/// The pixels, if the file has them all. It has if no scan is missing, and the picture comes out the same whichever
-/// bytes are made up to follow the last one.
-fn without_end_marker(bytes: &[u8], components: usize) -> Option<Vec<u8>> {
+/// The pixels, if the file has them all. It has if it reaches its last stretch of data, and the picture comes out
+/// the same whichever bytes are made up to follow that.
+fn without_end_marker(bytes: &[u8]) -> Option<Vec<u8>> {
     // Zeros also stand for what an interrupted copy never wrote, so only the one that escapes 0xff is trusted.
     let last = bytes.iter().rposition(|&byte| byte != 0)?;
     let bytes = &bytes[..bytes.len().min(last + 1 + usize::from(bytes[last] == 0xff))];
     let bytes = bytes.strip_suffix(&[0xff]).unwrap_or(bytes);
-    let restart = next_restart_if_no_scan_is_missing(bytes, components)?;
+    reach(bytes).filter(|reach| *reach == Reach::LastStretch)?;
     let continued = |filler: u8| {
-        let more = [filler; 32];
-        let resumed = restart.map_or(vec![], |marker| [&[0xff, marker][..], &more].concat());
-        let file = [bytes, &more, &resumed, &[0xff, END_OF_IMAGE]].concat();
-        start(Cursor::new(file)).ok()?.0.decode().ok()
+        start(ZCursor::new([bytes, &[filler; 4], &[0xff, END_OF_IMAGE]].concat())).ok()?.0.decode().ok()
     };
     let pixels = continued(0x00)?;
     [0x5a, 0xa7].into_iter().all(|filler| continued(filler).as_ref() == Some(&pixels)).then_some(pixels)
 }
 
-/// Walks the markers. The inner option is the restart marker that would come next, in a file that uses them.
-fn next_restart_if_no_scan_is_missing(mut rest: &[u8], components: usize) -> Option<Option<u8>> {
-    const RESTART_INTERVAL: u8 = 0xdd;
-    let (mut finished, mut restarts, mut uses_restarts) = (0, 0, false);
+#[derive(PartialEq)]
+enum Reach {
+    EndMarker,
+    /// The last scan and, if it has restarts, its last interval.
+    LastStretch,
+}
+
+/// How far the markers show a file to go, unless it stops short of both.
+fn reach(bytes: &[u8]) -> Option<Reach> {
+    let (mut rest, mut frame) = (bytes.get(2..)?, &[][..]);
+    let (mut coefficients, mut units, mut interval, mut restarts) = (0, 0, 0, 0);
     while let Some(at) = rest.windows(2).position(|pair| pair[0] == 0xff && !matches!(pair[1], 0 | 0xff)) {
         let marker = rest[at + 1];
         rest = &rest[at + 2..];
-        if (FIRST_RESTART..=END_OF_IMAGE).contains(&marker) {
+        if marker == END_OF_IMAGE {
+            return Some(Reach::EndMarker);
+        } else if RESTARTS.contains(&marker) {
             restarts += 1;
             continue;
         }
         let (segment, after) = rest.split_at_checked(u16::from_be_bytes(*rest.first_chunk()?).into())?;
         match (marker, segment) {
             // A scan carries a band of the 64 coefficients, for some components, down to some bit.
-            (START_OF_SCAN, &[_, _, scanned, .., first, last, bits]) => {
+            (START_OF_SCAN, &[_, _, components, first_component, .., first, last, bits]) => {
                 let band = usize::from(last.saturating_sub(first)) + 1;
-                finished += if bits & 0xf == 0 { usize::from(scanned) * band } else { 0 };
-                restarts = 0;
+                coefficients += if bits & 0xf == 0 { usize::from(components) * band } else { 0 };
+                (units, restarts) = (coded_units(frame, (components == 1).then_some(first_component))?, 0);
             }
-            (RESTART_INTERVAL, &[_, _, high, low]) => uses_restarts = [high, low] != [0, 0],
+            (RESTART_INTERVAL, &[_, _, high, low]) => interval = usize::from(u16::from_be_bytes([high, low])),
+            _ if FRAMES.contains(&marker) => frame = segment,
             _ => {}
         }
         rest = after;
     }
-    (finished >= 64 * components)
-        .then_some(uses_restarts.then_some(FIRST_RESTART + (restarts % 8_usize) as u8))
+    let has_all_scans = coefficients >= 64 * usize::from(*frame.get(7)?);
+    (has_all_scans && (interval == 0 || (restarts + 1) * interval >= units)).then_some(Reach::LastStretch)
+}
+
+/// How many units a scan has, which restart intervals count: blocks of its only component, or else groups of blocks.
+fn coded_units(frame: &[u8], only_component: Option<u8>) -> Option<usize> {
+    // The frame has its height and width at bytes 3 and 5, and from byte 8 each component's id, sampling and table.
+    let components = frame.get(8..)?.as_chunks::<3>().0;
+    let along = |at: usize, shift: u8| {
+        let sampling = |component: &[u8; 3]| usize::from((component[1] >> shift) & 0xf);
+        let own =
+            components.iter().find(|component| Some(component[0]) == only_component).map_or(1, sampling);
+        let pixels = usize::from(u16::from_be_bytes([frame[at], frame[at + 1]]));
+        Some((pixels * own).div_ceil(8 * components.iter().map(sampling).max()?.max(1)))
+    };
+    Some(along(3, 0)? * along(5, 4)?)
 }

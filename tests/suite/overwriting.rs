@@ -143,3 +143,20 @@ fn links_pipes_devices_and_permissions_stay_what_they_are() {
     });
     assert!(kind("pipe").file_type().is_fifo());
 }
+
+#[cfg(unix)]
+#[test]
+fn a_team_shares_a_ledger_and_strangers_do_not() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let scratch = Scratch::new();
+    for (folder, mode) in [("team", 0o775), ("public", 0o1777)] {
+        std::fs::create_dir(scratch.path(folder)).unwrap();
+        std::fs::set_permissions(scratch.path(folder), PermissionsExt::from_mode(mode)).unwrap();
+        [b"old", b"new"]
+            .iter()
+            .for_each(|&bytes| Outputs::new(false).write(&scratch.path(folder).join("a"), &[bytes]).unwrap());
+    }
+    assert_eq!(scratch.path("team/.pix2seq-wgpu").metadata().unwrap().permissions().mode() & 0o777, 0o664);
+    assert!(scratch.files("public")[0].starts_with(".pix2seq-wgpu-"));
+}

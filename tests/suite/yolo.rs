@@ -11,12 +11,12 @@ fn label(scratch: &Scratch, arguments: &str) -> Ran {
 #[test]
 fn every_correction_survives_another_run() {
     let scratch = Scratch::with_scenes(4);
-    label(&scratch, "in").ok();
+    label(&scratch, "in --classes triangle").ok();
     scratch.scene("06", "in/1/new.png");
     scratch.scene("07", "in/1/labelled.png");
     let own = [
         ("out/0/0.txt", CORRECTION),
-        ("out/1/1.txt", ""),
+        ("out/0/3.txt", CORRECTION),
         ("out/1/labelled.txt", CORRECTION),
         ("out/classes.txt", "\u{feff}Triangle \r\ncircle\r\nsquare\r\nhexagon\r\n\r\n"),
     ];
@@ -60,6 +60,15 @@ fn labels_of_a_few_new_pictures_go_where_a_whole_run_puts_them() {
 
     scratch.scene("09", "other/0/0.png");
     label(&scratch, "other").refused(&["0.txt is for another picture"]);
+}
+
+#[test]
+fn a_wider_run_leaves_earlier_labels_in_their_place() {
+    let scratch = Scratch::with_scenes(2);
+    label(&scratch, "in/0").ok();
+    scratch.write("out/0.txt", CORRECTION);
+    label(&scratch, "in").said("kept 1 file");
+    assert_eq!(scratch.visible("out"), ["0.txt", "1/1.txt", "classes.txt", "data.yaml"]);
 }
 
 #[cfg(unix)]

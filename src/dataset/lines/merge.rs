@@ -28,8 +28,7 @@ impl Merged {
     /// Reads the files. Where a picture has several lines, the last one that succeeded holds.
     ///
     /// `root` replaces the folder that names start from, and stands for a journal's own if that is not there.
-    /// `preferred_root` is used if all the pictures lie within it.
-    pub fn open(paths: &[PathBuf], root: Option<&Path>, preferred_root: Option<&Path>) -> Result<Self> {
+    pub fn open(paths: &[PathBuf], root: Option<&Path>) -> Result<Self> {
         let mut reader = Reader { root, first: None, roots: vec![], lines: vec![] };
         paths
             .iter()
@@ -38,8 +37,7 @@ impl Merged {
 
         let loose = lines.iter().filter(|(_, line)| line.name.is_none()).map(|(path, _)| path.as_path());
         let mirror = Mirror::new(roots.iter().map(PathBuf::as_path), loose);
-        let chosen = root.or(preferred_root.filter(|root| mirror.lies_within(root)));
-        let mirror = chosen.into_iter().fold(mirror, Mirror::with_root);
+        let mirror = root.into_iter().fold(mirror, Mirror::with_root);
         let mut named = BTreeMap::new();
         for (path, line) in lines {
             let name = mirror.relative(&path);

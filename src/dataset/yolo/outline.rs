@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::Mask;
 
-/// How far an outline may stray from the pixels' edges. It is just enough to make a diagonal of a staircase.
-const TOLERANCE: f32 = 0.75;
+/// How far an outline may stray, in pixels, for the sake of fewer points.
+const TOLERANCE: f32 = 0.5;
 
 type Point = [f32; 2];
 
 /// Separate parts and holes are joined to the rest by an edge there and back, which encloses nothing.
 pub fn outline(mask: &Mask) -> Vec<Point> {
-    let mut rings: Vec<_> = rings(mask).into_iter().map(simplified).collect();
+    let mut rings: Vec<_> = rings(mask).into_iter().map(smoothed).collect();
     rings.sort_by_key(Vec::len);
     let mut whole = rings.pop().unwrap_or_default();
     for mut ring in rings.into_iter().rev() {
@@ -57,8 +57,20 @@ fn rings(mask: &Mask) -> Vec<Vec<Point>> {
     rings
 }
 
+/// Steps of one pixel are a slope, which passes through their middles. Corners between longer edges are real.
+fn smoothed(ring: Vec<Point>) -> Vec<Point> {
+    let is_step = |a: Point, b: Point| (a[0] - b[0]).abs() + (a[1] - b[1]).abs() == 1.0;
+    let point = |place: usize| {
+        let [before, corner, after] = [ring.len() - 1, 0, 1].map(|ahead| ring[(place + ahead) % ring.len()]);
+        let middle = [0, 1].map(|axis| corner[axis].midpoint(after[axis]));
+        if is_step(corner, after) { Some(middle) } else { (!is_step(before, corner)).then_some(corner) }
+    };
+    let points = simplified(&Vec::from_iter((0..ring.len()).filter_map(point)));
+    if points.len() < 3 { ring } else { points }
+}
+
 /// Douglas and Peucker's method: a stretch becomes one edge unless a point strays from it, and is else split there.
-fn simplified(ring: Vec<Point>) -> Vec<Point> {
+fn simplified(ring: &[Point]) -> Vec<Point> {
     let (mut kept, mut stretches) = (BTreeSet::from([0]), vec![[0, ring.len()]]);
     while let Some([start, end]) = stretches.pop() {
         let ([x0, y0], [x1, y1]) = (ring[start], ring[end % ring.len()]);
@@ -74,5 +86,5 @@ fn simplified(ring: Vec<Point>) -> Vec<Point> {
             stretches.extend([[start, place], [place, end]]);
         }
     }
-    if kept.len() < 4 { ring } else { kept.into_iter().map(|place| ring[place]).collect() }
+    kept.into_iter().map(|place| ring[place]).collect()
 }

@@ -29,7 +29,10 @@ pub struct Yolo {
     real_folder: PathBuf,
     /// The folder of pictures that it was first made for.
     pictures: PathBuf,
-    needs_links: bool,
+    /// The folder that this run's names start from.
+    root: PathBuf,
+    /// Whether Ultralytics finds the labels of `pictures` without links.
+    is_found: bool,
     can_link: AtomicBool,
     numbering: Numbering,
     rows: Rows,
@@ -94,7 +97,7 @@ impl Yolo {
                 None => path.to_string_lossy().into_owned(),
             };
         let is_found = labels_folder(&pictures) == real_folder;
-        let needs_links = !is_found || root != pictures;
+        let needs_links = !is_found || !root.starts_with(&pictures);
         let linked = (needs_links || folder.join(LINKED).exists()).then(|| format!("{LINKED}/images"));
         let config = Config {
             names: numbering.names.clone(),
@@ -109,13 +112,18 @@ impl Yolo {
             kept.extend(remark(outputs.write(&list, &[class_list(&numbering.names).as_bytes()]))?);
         }
         let (folder, can_link, namesakes) = (folder.to_owned(), AtomicBool::new(true), Mutex::default());
+        // Ultralytics refuses a `data.yaml` that names a folder which is not there.
+        if needs_links {
+            std::fs::create_dir_all(real_folder.join(LINKED).join("images")).map_err(Error::io(&folder))?;
+        }
         Ok((
             Self {
                 outputs,
                 folder,
                 real_folder,
                 pictures,
-                needs_links,
+                root: root.to_owned(),
+                is_found,
                 can_link,
                 numbering,
                 rows,
@@ -145,19 +153,27 @@ impl Yolo {
                 ))),
             }
         }
+        // A picture within the folder that the labels mirror has one place, whatever this run's root.
+        let whole = [self.root.join(name), resolved(path)];
+        let inside = whole
+            .iter()
+            .skip(name.starts_with("_root").into())
+            .find_map(|whole| whole.strip_prefix(&self.pictures).ok());
+        let (name, real, images) =
+            (inside.unwrap_or(name), &whole[1], self.real_folder.join(LINKED).join("images"));
         // A picture that already has the short name keeps it, and its corrections, when a namesake arrives.
-        let (real, images) = (resolved(path), self.real_folder.join(LINKED).join("images"));
         let is_short = !name.with_extension("txt").as_os_str().eq_ignore_ascii_case(CLASS_LIST)
-            && (self.namesakes().owns_its_stem(path) || resolved(&images.join(name)) == real);
+            && (self.namesakes().owns_its_stem(path) || resolved(&images.join(name)) == *real);
         let label = if is_short { name.with_extension("txt") } else { name.with_added_extension("txt") };
         let link = images.join(&label).with_extension(
             name.extension().filter(|_| has_common_extension(name)).unwrap_or("jpg".as_ref()),
         );
 
         for owner in
-            [self.pictures.join(name), link.clone()].iter().filter(|owner| **owner != real && owner.is_file())
+            [self.pictures.join(name), link.clone()].iter().filter(|owner| *owner != real && owner.is_file())
         {
-            let is_same = || resolved(owner) == real || std::fs::read(owner).ok() == std::fs::read(path).ok();
+            let is_same =
+                || resolved(owner) == *real || std::fs::read(owner).ok() == std::fs::read(path).ok();
             ensure!(
                 self.outputs.overwrites() || is_same(),
                 Dataset,
@@ -167,8 +183,8 @@ impl Yolo {
             );
         }
         remarks.extend(remark(self.outputs.write(&self.folder.join(&label), &[text.as_bytes()]))?);
-        if self.needs_links && self.can_link.load(Relaxed) {
-            let linked = make_link(&link, &real).and_then(|()| {
+        if !(self.is_found && inside.is_some()) && self.can_link.load(Relaxed) {
+            let linked = make_link(&link, real).and_then(|()| {
                 make_link(&images.with_file_name("labels").join(&label), &self.real_folder.join(&label))
             });
             remarks.extend(linked.err().filter(|_| self.can_link.swap(false, Relaxed)).map(|cause| {
