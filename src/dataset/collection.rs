@@ -38,6 +38,7 @@ pub struct Entry {
     pub id: Value,
     pub name: String,
     /// Where it is, in the formats that say.
+    #[cfg_attr(not(feature = "datasets"), allow(dead_code))]
     pub path: Option<PathBuf>,
     pub size: Option<[u32; 2]>,
     /// Why it has no results.

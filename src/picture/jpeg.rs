@@ -63,11 +63,15 @@ fn without_end_marker(bytes: &[u8]) -> Option<Vec<u8>> {
     let bytes = &bytes[..bytes.len().min(last + 1 + usize::from(bytes[last] == 0xff))];
     let bytes = bytes.strip_suffix(&[0xff]).unwrap_or(bytes);
     reach(bytes).filter(|reach| *reach == Reach::LastStretch)?;
-    let continued = |filler: u8| {
-        start(ZCursor::new([bytes, &[filler; 4], &[0xff, END_OF_IMAGE]].concat())).ok()?.0.decode().ok()
+    let continued = |filler: &[u8]| {
+        start(ZCursor::new([bytes, filler, &[0xff, END_OF_IMAGE]].concat())).ok()?.0.decode().ok()
     };
-    let pixels = continued(0x00)?;
-    [0x5a, 0xa7].into_iter().all(|filler| continued(filler).as_ref() == Some(&pixels)).then_some(pixels)
+    // The decoder greys a restart interval whose data runs out, whatever that data was, so one filler is long.
+    let pixels = continued(&vec![0; 1 << 20])?;
+    [[0x5a; 64], [0xa7; 64]]
+        .iter()
+        .all(|filler| continued(filler).as_ref() == Some(&pixels))
+        .then_some(pixels)
 }
 
 #[derive(PartialEq)]

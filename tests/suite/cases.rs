@@ -79,6 +79,10 @@ fn fields_that_the_task_does_not_need_refuse_nothing() {
     let scratch = case("unused-fields");
     let sized = scratch.text("nullsize.json").replacen("null", "\"128\"", 1).replacen("null", "\"96\"", 1);
     scratch.write("textsize.json", sized);
+    let python = scratch.text("flat.json").replace("1295", "NaN").replace("1369", "-Infinity");
+    scratch.write("images/NaN.png", scratch.read("images/a.png"));
+    scratch.write("python.json", python.replace("a.png", "NaN.png").replace("{}", r#"["\"", NaN, "\\"]"#));
+    assert_right(eval(&scratch, "python", MODEL));
     ["flat", "nullsize", "textsize"].iter().for_each(|name| assert_right(eval(&scratch, name, MODEL)));
     assert_right(eval(&scratch, "nullsize", &format!("{MODEL} --task segment")));
 }

@@ -127,6 +127,14 @@ fn categories_that_share_a_class_are_scored_as_one() {
 }
 
 #[test]
+fn categories_without_names_are_matched_by_id() {
+    let scratch = scenes(|truth| for_each(truth, "categories", |class| class["name"] = Value::Null));
+    let ran =
+        scratch.run("eval --images scenes --annotations truth.json -m shapes --device cpu --json --greedy");
+    assert_abs_diff_eq!(ran.said("\"1 = triangle\"").json()["AP"].as_f64().unwrap(), 0.949, epsilon = 0.015);
+}
+
+#[test]
 fn the_best_threshold_and_the_worst_pictures() {
     let scratch = Scratch::new();
     scratch.copy_folder("cases/annotation-ids", ".");

@@ -1,6 +1,7 @@
 //! Reads COCO as labelling tools write it. Each field stays unparsed text until the task asks for it, so one that is
 //! not needed cannot refuse a file.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 
 use hotcoco::{Annotation, Segmentation};
@@ -99,7 +100,28 @@ fn is_empty(value: &Value) -> bool {
     value.is_null() || value == "" || value.as_array().is_some_and(|items| items.iter().all(is_empty))
 }
 
+/// Python writes `NaN` and `Infinity`, which JSON lacks. They become null, and so matter only where a number is needed.
+fn without_non_finite(text: &str) -> Cow<'_, str> {
+    const WORDS: [&str; 3] = ["NaN", "-Infinity", "Infinity"];
+    if !WORDS.iter().any(|word| text.contains(word)) {
+        return text.into();
+    }
+    let (mut cleaned, mut is_quoted) = (String::with_capacity(text.len()), false);
+    for piece in text.split_inclusive('"') {
+        match is_quoted {
+            true => cleaned += piece,
+            false => {
+                cleaned += &WORDS.iter().fold(piece.to_owned(), |piece, word| piece.replace(word, "null"))
+            }
+        }
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        is_quoted ^= backslashes % 2 == 0;
+    }
+    cleaned.into()
+}
+
 pub fn read(text: &str, task: Task) -> Result<Collection> {
+    let text = &*without_non_finite(text);
     let malformed = |error| Error::Dataset(format!("not COCO's JSON: {error}"));
     let mut collection = Collection::default();
     let (mut pictures, mut classes) = (HashMap::new(), HashMap::new());

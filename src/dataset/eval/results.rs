@@ -165,6 +165,16 @@ impl Results {
             return Ok(classes.iter().map(pair).collect());
         }
         let pairs = categories.pair(classes, kind == Kind::Dataset)?;
+        let is_half_named = |(class, pair): &(&Class, &Option<usize>)| {
+            pair.is_some_and(|place| class.name.is_some() != categories.all[place].name.is_some())
+        };
+        let by_id = classes.iter().zip(&pairs).filter(is_half_named);
+        let by_id = by_id
+            .filter_map(|(class, pair)| Some(format!("{} = {}", categories.title((*pair)?), class.title())));
+        let by_id = Some(listed(by_id)).filter(|pairs| !pairs.is_empty());
+        self.notes.extend(
+            by_id.map(|pairs| format!("one side has only ids for these categories and classes: {pairs}")),
+        );
         let used = annotations.objects.iter().map(|object| object.class);
         let unpaired = categories.unpaired(used, classes, &pairs)?;
         self.notes

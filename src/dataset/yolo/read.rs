@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::config::Config;
 use super::{labels_folder, rows};
 use crate::dataset::collection::{Class, Collection, Entry, Object};
+use crate::dataset::record::file_name;
 use crate::error::ensure;
 use crate::files::disk::read_text;
 use crate::files::resolved;
@@ -15,7 +16,10 @@ use crate::{Error, Result};
 
 pub fn read(path: &Path) -> Result<Collection> {
     let config = Config::open(path)?;
-    let files = pictures(&config, &resolved(&path.with_file_name("."))).map_err(Error::within(path))?;
+    let home = resolved(&path.with_file_name("."));
+    let mut files = pictures(&config, &home).map_err(Error::within(path))?;
+    files.sort_unstable();
+    files.dedup();
     let labelled: Vec<_> = files.par_iter().map(|file| objects(file, &config)).collect();
     let class = |(number, name): (usize, &String)| Class::new(number.into(), Some(name.clone()));
     let mut collection =
@@ -23,7 +27,9 @@ pub fn read(path: &Path) -> Result<Collection> {
     for (picture, (file, labelled)) in files.into_iter().zip(labelled).enumerate() {
         let (size, objects) = labelled?;
         collection.objects.extend(objects.into_iter().map(|object| Object { picture, ..object }));
-        let (id, name) = ((picture + 1).into(), file.to_string_lossy().into_owned());
+        // A number could be mistaken for another program's id in a list of results.
+        let id = file_name(&pathdiff::diff_paths(&file, &home).unwrap_or_else(|| file.clone())).into();
+        let name = file.to_string_lossy().into_owned();
         collection.pictures.push(Entry { id, name, path: Some(file), size: Some(size), error: None });
     }
     Ok(collection)
