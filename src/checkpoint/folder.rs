@@ -9,11 +9,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::disk::{read, read_json, read_range, read_text};
 use super::file::TOKENIZER;
 use super::tensors::{Located, Tensors};
 use super::{Labels, ModelFile, bundle};
 use crate::error::ensure;
+use crate::files::disk::{read, read_json, read_range, read_text};
 use crate::{Error, Result};
 
 impl ModelFile {

@@ -34,7 +34,7 @@ pub fn read_json<T: DeserializeOwned + Default>(name: &str) -> T {
 
 #[cfg(not(target_family = "wasm"))]
 pub fn write(name: &str, bytes: &[u8]) -> Result<()> {
-    crate::checkpoint::disk::replace(&folder()?.join(name), |file| std::io::Write::write_all(file, bytes))
+    crate::files::disk::replace(&folder()?.join(name), |file| std::io::Write::write_all(file, bytes))
 }
 
 #[cfg(target_family = "wasm")]

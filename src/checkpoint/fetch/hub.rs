@@ -10,9 +10,9 @@ use super::http::Client;
 use crate::checkpoint::ModelFile;
 use crate::checkpoint::cache::{Progress, variable};
 use crate::checkpoint::catalog::Published;
-use crate::checkpoint::disk::read;
 use crate::checkpoint::folder::detr;
 use crate::error::ensure;
+use crate::files::disk::read;
 use crate::{Error, Result};
 
 /// The commit that the preset and the fixtures describe, and its weights.

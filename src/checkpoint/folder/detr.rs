@@ -10,10 +10,10 @@ use serde_json::Value;
 
 use super::fields::Fields;
 use crate::checkpoint::catalog::detr_resnet_50;
-use crate::checkpoint::disk::{self, read_json};
 use crate::checkpoint::tensors::{Located, Tensors};
 use crate::checkpoint::{Labels, Manifest};
 use crate::error::ensure;
+use crate::files::disk::{self, read_json};
 use crate::graph::config::{Architecture, Detr, ResNet, Resize, Stack};
 use crate::graph::detr::BACKBONE;
 use crate::{Error, Result};
