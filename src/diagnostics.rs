@@ -1,6 +1,8 @@
 //! Listing, checking, timing and tuning devices: what `devices`, `doctor`, `bench` and `tune` run.
 
 mod bench;
+#[cfg(feature = "bench")]
+mod kernels;
 mod masks;
 mod measure;
 mod tune;
@@ -8,25 +10,17 @@ mod tune;
 use serde::Serialize;
 
 pub use bench::{Benchmark, Footprint, KernelTime, bench, footprint};
+#[cfg(feature = "bench")]
+#[doc(hidden)]
+pub use kernels::print_kernel_times;
 pub use masks::{MaskBenchmark, bench_masks};
 pub use tune::{Tuned, tune};
 
-use crate::device::Kernels;
 use crate::gpu;
 use crate::runtime::cases::Case;
+pub use crate::runtime::device::DRIVER_ADVICE;
+use crate::runtime::device::Kernels;
 use crate::{Device, Result};
-
-/// What to install when there is no hardware adapter.
-pub const DRIVER_ADVICE: &str = if cfg!(target_family = "wasm") {
-    "Use a browser that has WebGPU turned on."
-} else if cfg!(target_os = "windows") {
-    "Install the current driver from NVIDIA, AMD or Intel."
-} else if cfg!(target_os = "macos") {
-    "Metal comes with macOS 10.13 and later, but a virtual machine may not expose it."
-} else {
-    "Install libvulkan1 with mesa-vulkan-drivers (AMD, Intel) or NVIDIA's driver; in Docker, also pass \
-     --gpus all -e NVIDIA_DRIVER_CAPABILITIES=all."
-};
 
 /// One way to reach a GPU.
 #[derive(Clone, Debug, Serialize)]

@@ -11,6 +11,7 @@ pub enum Error {
         /// The file.
         path: PathBuf,
         /// What the system reported.
+        #[source]
         cause: io::Error,
     },
     /// A picture is damaged, too large, or in an unsupported format.

@@ -18,55 +18,50 @@
 // A browser has no files, so what serves only them goes unused there.
 #![cfg_attr(target_family = "wasm", allow(dead_code))]
 
-mod device;
-pub mod diagnostics;
-mod error;
-mod model;
-mod options;
-pub mod picture;
-mod prediction;
-
+// `docs/architecture.md` has the layers that these form.
 #[cfg(not(target_family = "wasm"))]
 mod blocking;
+mod checkpoint;
+mod checksum;
+mod cpu;
 #[cfg(not(target_family = "wasm"))]
 pub mod dataset;
+pub mod diagnostics;
+mod error;
 #[cfg(not(target_family = "wasm"))]
 pub mod files;
+mod gpu;
+mod graph;
+mod labels;
+mod model;
+mod nets;
+mod options;
+pub mod picture;
 #[cfg(feature = "datasets")]
 pub mod pipeline;
+mod prediction;
+mod reference;
+mod runtime;
+mod tasks;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod web;
 
-// Reachable for this crate's own tests and benchmarks, and free to change in any release.
-#[doc(hidden)]
-pub mod checkpoint;
-#[doc(hidden)]
-pub mod cpu;
-#[doc(hidden)]
-pub mod gpu;
-#[doc(hidden)]
-pub mod graph;
-#[doc(hidden)]
-pub mod reference;
-#[doc(hidden)]
-pub mod runtime;
-#[doc(hidden)]
-pub mod tasks;
+// Lets the helpers that are shared with `tests/suite` name this crate.
+#[cfg(test)]
+extern crate self as pix2seq_wgpu;
+#[cfg(test)]
+mod testing;
 
+pub use checkpoint::ModelFile;
 #[cfg(not(target_family = "wasm"))]
-#[doc(inline)]
 pub use checkpoint::cache::Progress;
-#[doc(inline)]
 pub use checkpoint::catalog::{Published, published};
-#[doc(inline)]
-pub use checkpoint::{Label, Labels, ModelFile};
 #[cfg(not(target_family = "wasm"))]
 pub use dataset::eval;
-pub use device::{Device, DeviceChoice, Opener};
 pub use error::{Error, Result};
+pub use labels::{Label, Labels};
 pub use model::{Encoded, Input, Model, Precision};
-pub use options::{Batch, Generation, Options, Task};
+pub use options::{Batch, Generation, Options, Sampling, Task};
 pub use prediction::{Detection, Keypoint, Mask, Prediction, Sequence, Token};
-#[doc(inline)]
-pub use tasks::Sampling;
+pub use runtime::device::{Device, DeviceChoice, Opener};
 pub use {image, wgpu};

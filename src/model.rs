@@ -4,6 +4,8 @@ mod encoded;
 mod first_use;
 mod predict;
 mod sizing;
+#[cfg(test)]
+mod tests;
 mod workload;
 
 use std::sync::OnceLock;
@@ -15,8 +17,8 @@ use sentencepiece_rs::SentencePieceProcessor;
 pub use encoded::Encoded;
 pub(crate) use workload::Workload;
 
+use crate::checkpoint::Family;
 use crate::error::ensure;
-use crate::graph::config::Architecture;
 use crate::graph::sequence::MAX_WINDOW;
 use crate::picture::{Frame, Region, check_size, flatten, letterbox};
 use crate::runtime::{Engine, Executor};
@@ -106,8 +108,11 @@ impl Model {
     /// Sets how many tokens of each sequence one pass of the decoder checks, from 1 to 32. Without this, it is what
     /// suits the device and the batch. It changes the speed, and results only by rounding.
     pub fn with_window(self, window: usize) -> Result<Self> {
-        let generates = matches!(self.engine.architecture, Architecture::Pix2seq(_));
-        ensure!(generates, Options, "window does not apply to DETR, which generates no tokens");
+        ensure!(
+            self.file.writes_tokens(),
+            Options,
+            "window does not apply to DETR, which generates no tokens"
+        );
         ensure!((1..=MAX_WINDOW).contains(&window), Options, "window must be from 1 to {MAX_WINDOW}");
         Ok(Self { window: Some(window), ..self })
     }
@@ -136,10 +141,14 @@ impl Model {
 
     /// The tasks that it was trained for.
     pub fn tasks(&self) -> Vec<Task> {
-        self.file
-            .manifest
-            .tasks
-            .map_or(vec![Task::Detect], |recipes| recipes.each().map(|task| task.0).collect())
+        match self.family() {
+            Family::Pix2Seq(_, recipes) => recipes.each().map(|task| task.0).collect(),
+            Family::Detr(_) => vec![Task::Detect],
+        }
+    }
+
+    pub(crate) fn family(&self) -> &Family {
+        &self.file.manifest.family
     }
 
     /// Refuses options that are out of range or do not apply. Every prediction does this first.
@@ -166,7 +175,7 @@ impl Model {
         ensure!(
             (0.0..=1.0).contains(&options.confidence),
             Options,
-            "conf is {}; it must be from 0 to 1",
+            "`confidence` is {}; it must be from 0 to 1",
             options.confidence
         );
         self.check_classes(options.classes.iter().chain(options.boxes.iter().map(|(_, id)| id)))?;
@@ -184,9 +193,9 @@ impl Model {
             Options,
             "batch does not apply to segment, which batches each picture's objects instead"
         );
-        match (&self.file.manifest.architecture, &self.file.manifest.tasks) {
-            (Architecture::Pix2seq(model), Some(recipes)) => recipes.accept(model, options),
-            _ => tasks::detr::accept(options),
+        match self.family() {
+            Family::Pix2Seq(net, recipes) => recipes.accept(net, options),
+            Family::Detr(_) => tasks::detr::accept(options),
         }
     }
 
@@ -209,9 +218,9 @@ impl Model {
     pub fn prepare(&self, picture: &DynamicImage, options: &Options) -> Result<Input> {
         check_size((picture.width(), picture.height()))?;
         let picture = flatten(picture);
-        let (pixels, frame) = match &self.file.manifest.architecture {
-            Architecture::Pix2seq(model) => letterbox(&picture, Region::of(&picture), model.image_size),
-            Architecture::Detr(model) => tasks::detr::prepare(model, &picture)?,
+        let (pixels, frame) = match self.family() {
+            Family::Pix2Seq(model, _) => letterbox(&picture, Region::of(&picture), model.image_size),
+            Family::Detr(model) => tasks::detr::prepare(model, &picture)?,
         };
         static PREPARED: AtomicU64 = AtomicU64::new(0);
         Ok(Input {
@@ -237,10 +246,26 @@ impl Model {
 fn engine(file: &ModelFile, device: &Device, half: bool) -> Engine {
     let executor = match device.target(half) {
         Some((gpu, target)) => Executor::Gpu(gpu::Executor::new(gpu, target, file.store())),
-        None => Executor::cpu(
-            file.store(),
-            half && matches!(file.manifest.architecture, Architecture::Pix2seq(_)),
-        ),
+        None => Executor::cpu(file.store(), half && file.writes_tokens()),
     };
-    Engine::new(executor, file.manifest.architecture.clone())
+    Engine::new(executor, file.manifest.family.architecture())
+}
+
+impl std::fmt::Debug for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let Self { file, device, precision, window, .. } = self;
+        let mut fields = f.debug_struct("Model");
+        fields
+            .field("file", file)
+            .field("device", device)
+            .field("precision", precision)
+            .field("window", window)
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Input {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Input").field("frame", &self.frame).finish_non_exhaustive()
+    }
 }

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Sampling;
+use crate::Result;
+use crate::error::ensure;
 
 /// Something that a model can be prompted to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -126,5 +127,32 @@ impl Generation {
     /// Greedy decoding of this many tokens.
     pub fn new(tokens: usize) -> Self {
         Self { tokens, sampling: Sampling::GREEDY, seed: 0, stop_tokens: vec![] }
+    }
+}
+
+/// How the next token is drawn from the logits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sampling {
+    /// Divides the logits. Zero is greedy.
+    pub temperature: f32,
+    /// Keeps this many of the best tokens. Zero keeps all.
+    pub top_k: u32,
+    /// Then keeps the best tokens whose probabilities add up to at most this, and always the best one.
+    pub top_p: f32,
+}
+
+impl Sampling {
+    /// Always the most probable token.
+    pub const GREEDY: Self = Self { temperature: 0.0, top_k: 0, top_p: 1.0 };
+
+    pub(crate) fn validate(self) -> Result<()> {
+        let Self { temperature, top_p, .. } = self;
+        ensure!(
+            (0.0..=1e6).contains(&temperature),
+            Options,
+            "`temperature` is {temperature}; it must be from 0 to 1000000"
+        );
+        ensure!((0.0..=1.0).contains(&top_p), Options, "`top_p` is {top_p}; it must be from 0 to 1");
+        Ok(())
     }
 }

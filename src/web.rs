@@ -45,11 +45,11 @@ impl Demo {
             .ok_or_else(|| JsError::new("the pixels do not fill the picture"))?;
         let mut options: Options = serde_json::from_str(&options)?;
         let file = self.model.file();
-        options.greedy &= file.manifest.tasks.is_some();
+        options.greedy &= file.writes_tokens();
         let prediction = self.model.predict_async(&picture.into(), &options).await?;
 
         let spell = |&id: &u32| {
-            let (kind, text) = file.manifest.tasks?.vocabulary.spell(id, file.labels());
+            let (kind, text) = file.spell(id)?;
             Some(json!({ "id": id, "kind": kind, "text": text }))
         };
         let groups: Vec<Vec<_>> =

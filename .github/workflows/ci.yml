@@ -45,7 +45,7 @@ jobs:
           target/release/pix2seq-wgpu doctor
           target/release/pix2seq-wgpu bench --device cpu
           target/release/pix2seq-wgpu bench --device gpu --runs 1 --profile
-          cargo bench --locked --bench kernels -- resnet
+          cargo bench --locked --features bench --bench kernels -- resnet
       - name: Pack the release binary
         run: |
           mkdir pack

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use prost::Message;
 
-use super::checksum;
+use crate::checksum::checksum;
 use crate::error::ensure;
 use crate::{Error, Result};
 

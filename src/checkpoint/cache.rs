@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use super::ModelFile;
-use super::catalog::{self, Published, SHAPES};
+use super::catalog::{self, Host, Published, SHAPES};
+use crate::files::disk;
 use crate::{Error, Result};
 
 const GOOGLE_BUCKET: &str = "https://storage.googleapis.com/pix2seq";
@@ -23,19 +24,12 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The folder for fetched models, tuning results and compiled pipelines.
-pub fn root() -> Result<PathBuf> {
-    let chosen = std::env::var_os("PIX2SEQ_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
-    let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("pix2seq-wgpu")));
-    root.ok_or_else(|| Error::Download("there is no cache folder; set PIX2SEQ_CACHE_DIR".into()))
-}
-
 impl Published {
     /// The server's base URL, and the cache's folder for what comes from it.
     pub(super) fn origin(&self) -> (String, String) {
-        let (setting, official, folder) = match self.is_detr() {
-            true => ("HF_ENDPOINT", HUGGING_FACE, "huggingface"),
-            false => ("PIX2SEQ_BUCKET_URL", GOOGLE_BUCKET, "google"),
+        let (setting, official, folder) = match self.host() {
+            Host::Hub => ("HF_ENDPOINT", HUGGING_FACE, "huggingface"),
+            Host::Bucket => ("PIX2SEQ_BUCKET_URL", GOOGLE_BUCKET, "google"),
         };
         let url = variable(setting).map_or(official.to_owned(), |url| url.trim_end_matches('/').to_owned());
         let other = format!("other-{:016x}", crc_fast::crc64_nvme(url.as_bytes()));
@@ -44,7 +38,10 @@ impl Published {
 
     /// Where its converted file is, or would be, cached.
     pub fn cache_path(&self) -> Result<PathBuf> {
-        Ok(root()?.join("models").join(self.origin().1).join(format!("{}.safetensors", self.name)))
+        Ok(disk::cache_root()?
+            .join("models")
+            .join(self.origin().1)
+            .join(format!("{}.safetensors", self.name)))
     }
 
     #[cfg(not(feature = "download"))]

@@ -1,11 +1,9 @@
 //! The published models, and a preset for each, which fills in whatever its config lacks.
 
-use super::{Labels, Manifest};
-use crate::Error;
-use crate::graph::config::{
-    Architecture, Backbone, Detr, Pix2Seq, Positions, Projection, ResNet, Resize, Stack,
-};
+use super::{Family, Manifest};
+use crate::nets::config::{Backbone, Detr, Pix2Seq, Positions, Projection, ResNet, Resize, Stack};
 use crate::tasks::Recipes;
+use crate::{Error, Labels};
 
 pub const SHAPES: &str = "shapes";
 pub const DETR: &str = "detr-resnet-50";
@@ -26,16 +24,25 @@ pub struct Published {
     kind: Kind,
 }
 
+/// Where a model is fetched from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Host {
+    /// Google's.
+    Bucket,
+    /// Hugging Face's.
+    Hub,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Kind {
-    Coco(Family, usize),
-    Objects365(Family),
+    Coco(Design, usize),
+    Objects365(Design),
     Multitask(usize),
     Detr,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Family {
+struct Design {
     name: &'static str,
     /// Zero for a ViT.
     resnet_groups: usize,
@@ -52,28 +59,28 @@ const fn stack(layers: usize, width: usize, heads: usize) -> Stack {
 }
 
 #[rustfmt::skip]
-const FAMILIES: [Family; 4] = [
-    Family { name: "resnet",  resnet_groups: 4, encoder: stack(6, 256, 8),    decoder: stack(6, 256, 8),  ap: [0.391, 0.417, 0.426] },
-    Family { name: "resnetc", resnet_groups: 3, encoder: stack(12, 512, 16),  decoder: stack(8, 512, 16), ap: [0.447, 0.469, 0.473] },
-    Family { name: "vit-b",   resnet_groups: 0, encoder: stack(12, 768, 12),  decoder: stack(6, 512, 16), ap: [0.442, 0.465, 0.471] },
-    Family { name: "vit-l",   resnet_groups: 0, encoder: stack(24, 1024, 16), decoder: stack(8, 512, 16), ap: [0.476, 0.492, 0.500] },
+const DESIGNS: [Design; 4] = [
+    Design { name: "resnet",  resnet_groups: 4, encoder: stack(6, 256, 8),    decoder: stack(6, 256, 8),  ap: [0.391, 0.417, 0.426] },
+    Design { name: "resnetc", resnet_groups: 3, encoder: stack(12, 512, 16),  decoder: stack(8, 512, 16), ap: [0.447, 0.469, 0.473] },
+    Design { name: "vit-b",   resnet_groups: 0, encoder: stack(12, 768, 12),  decoder: stack(6, 512, 16), ap: [0.442, 0.465, 0.471] },
+    Design { name: "vit-l",   resnet_groups: 0, encoder: stack(24, 1024, 16), decoder: stack(8, 512, 16), ap: [0.476, 0.492, 0.500] },
 ];
-const VIT_B: Family = FAMILIES[2];
+const VIT_B: Design = DESIGNS[2];
 
 /// Every model that can be fetched by name.
 pub fn published() -> Vec<Published> {
     let mut all = vec![];
     let mut add =
         |name, ap, summary, location, kind| all.push(Published { name, ap, summary, location, kind });
-    for family in FAMILIES {
-        for (side, ap) in SIDES.into_iter().zip(family.ap) {
-            let location = format!("coco_det_finetune/{}_{side}x{side}", family.name.replace('-', "_"));
+    for design in DESIGNS {
+        for (side, ap) in SIDES.into_iter().zip(design.ap) {
+            let location = format!("coco_det_finetune/{}_{side}x{side}", design.name.replace('-', "_"));
             add(
-                format!("{}-{side}", family.name),
+                format!("{}-{side}", design.name),
                 Some(ap),
                 "COCO's 80 classes",
                 location,
-                Kind::Coco(family, side),
+                Kind::Coco(design, side),
             );
         }
     }
@@ -87,14 +94,14 @@ pub fn published() -> Vec<Published> {
             Kind::Multitask(side),
         );
     }
-    for family in FAMILIES {
-        let location = format!("obj365_pretrain/{}_640x640_b256_s400k", family.name.replace('-', "_"));
+    for design in DESIGNS {
+        let location = format!("obj365_pretrain/{}_640x640_b256_s400k", design.name.replace('-', "_"));
         add(
-            format!("obj365-{}-640", family.name),
+            format!("obj365-{}-640", design.name),
             None,
             "Objects365's classes, as ids",
             location,
-            Kind::Objects365(family),
+            Kind::Objects365(design),
         );
     }
     add(
@@ -124,36 +131,38 @@ pub fn unknown(name: &str) -> Error {
 impl Published {
     /// The size of its weights, which is about that of the download and of the cached file.
     pub fn bytes(&self) -> u64 {
-        let tensors = self.manifest().architecture.tensors().expect("presets are valid");
+        let tensors = self.manifest().family.architecture().tensors().expect("presets are valid");
         tensors.iter().map(|tensor| 4 * tensor.values() as u64).sum()
     }
 
-    pub(crate) fn is_detr(&self) -> bool {
-        matches!(self.kind, Kind::Detr)
+    pub(crate) fn manifest(&self) -> Manifest {
+        let detector = |design: Design, side| Family::Pix2Seq(design.at(side, 3000), Recipes::detection());
+        let (family, labels) = match self.kind {
+            Kind::Coco(design, side) => (detector(design, side), Labels::coco()),
+            // The order of Objects365's names in these checkpoints is unconfirmed.
+            Kind::Objects365(design) => (detector(design, 640), Labels::default()),
+            Kind::Multitask(side) => {
+                (Family::Pix2Seq(VIT_B.at(side, 35_000), Recipes::multitask()), Labels::coco())
+            }
+            Kind::Detr => (Family::Detr(detr_resnet_50()), Labels::coco()),
+        };
+        Manifest { name: Some(self.name.clone()), family, labels }
     }
 
-    #[doc(hidden)]
-    pub fn manifest(&self) -> Manifest {
-        let (architecture, tasks, labels) = match self.kind {
-            Kind::Coco(family, side) => (family.at(side, 3000), Some(Recipes::detection()), Labels::coco()),
-            // The order of Objects365's names in these checkpoints is unconfirmed.
-            Kind::Objects365(family) => (family.at(640, 3000), Some(Recipes::detection()), Labels::default()),
-            Kind::Multitask(side) => (VIT_B.at(side, 35_000), Some(Recipes::multitask()), Labels::coco()),
-            Kind::Detr => (Architecture::Detr(detr_resnet_50()), None, Labels::coco()),
-        };
-        Manifest { name: Some(self.name.clone()), architecture, tasks, labels }
+    pub(super) fn host(&self) -> Host {
+        if matches!(self.kind, Kind::Detr) { Host::Hub } else { Host::Bucket }
     }
 }
 
-impl Family {
-    fn at(self, side: usize, vocabulary: usize) -> Architecture {
+impl Design {
+    fn at(self, side: usize, vocabulary: usize) -> Pix2Seq {
         let backbone = match self.resnet_groups {
             0 => Backbone::Patches(16),
             groups => {
                 Backbone::Resnet(ResNet { groups: resnet_50().groups[..groups].to_vec(), ..resnet_50() })
             }
         };
-        Architecture::Pix2seq(Pix2Seq {
+        Pix2Seq {
             image_size: [side; 2],
             backbone,
             encoder: self.encoder,
@@ -166,7 +175,7 @@ impl Family {
             output_bias: true,
             vocabulary,
             max_length: 512,
-        })
+        }
     }
 }
 

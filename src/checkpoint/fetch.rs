@@ -9,7 +9,7 @@ use std::path::Path;
 
 use super::ModelFile;
 use super::cache::Progress;
-use super::catalog::{DETR, Published};
+use super::catalog::{DETR, Host, Published};
 use crate::{Error, Result};
 
 /// The extension of an empty file beside a cached model that follows its config and has any tokenizer that it needs.
@@ -47,7 +47,7 @@ impl Published {
             self.bytes().div_ceil(1_000_000)
         )));
         let mut bucket = bucket::Folder::new(self);
-        let file = if self.is_detr() {
+        let file = if self.host() == Host::Hub {
             hub::fetch(self, &staging, progress)
         } else {
             bucket.fetch(&staging, progress)
@@ -73,7 +73,7 @@ impl Published {
         cached: &Path,
         progress: &mut dyn FnMut(Progress),
     ) -> Result<ModelFile> {
-        if self.is_detr() || cached.with_extension(COMPLETE).exists() {
+        if self.host() == Host::Hub || cached.with_extension(COMPLETE).exists() {
             return Ok(file);
         }
         let mut bucket = bucket::Folder::new(self);
@@ -123,12 +123,6 @@ impl Published {
         bucket.add_tokenizer(file).map_err(tell).is_ok()
     }
 
-    /// Checks the model's config against its index, and fetches no weights.
-    #[doc(hidden)]
-    pub fn survey(&self, staging: &Path) -> Result<super::Manifest> {
-        Ok(bucket::Folder::new(self).survey(staging)?.manifest)
-    }
-
     fn explain(&self, error: Error, refusal: Option<u16>) -> Error {
         let (Error::Download(cause) | Error::Model(cause)) = &error else { return error };
         if refusal == Some(403) {
@@ -138,13 +132,13 @@ impl Published {
                 self.name, self.location
             ));
         }
-        let hub = if self.is_detr() {
+        let hub = if self.host() == Host::Hub {
             String::new()
         } else {
-            format!("; where Hugging Face is reachable, `--model {DETR}` finds real objects")
+            format!("; where Hugging Face is reachable, the model `{DETR}` finds real objects")
         };
         Error::Download(format!(
-            "cannot fetch {}: {cause}. Offline, `pix2seq-wgpu run IMAGE --model shapes` works, but knows only shapes{hub}",
+            "cannot fetch {}: {cause}. Offline, the model `shapes` works, but knows only shapes{hub}",
             self.name
         ))
     }

@@ -6,30 +6,18 @@ use std::sync::Arc;
 use rayon::prelude::*;
 use safetensors::Dtype;
 use sentencepiece_rs::SentencePieceProcessor;
-use serde::{Deserialize, Serialize};
 
-use super::tensors::{Block, Tensors, checksum};
-use super::{Generated, Label, Labels, catalog};
+use super::format::{self, damaged};
+use super::tensors::{Block, Tensors};
+use super::{Family, Manifest, catalog};
+use crate::checksum::checksum;
 use crate::error::ensure;
-use crate::graph::Store;
-use crate::graph::config::Architecture;
-use crate::tasks::Recipes;
-use crate::{Error, Result};
+use crate::graph::{Generated, Store};
+use crate::{Error, Label, Labels, Result};
 
 const FORMAT: &str = "pix2seq-wgpu";
 const FORMAT_VERSION: &str = "1";
 pub(super) const TOKENIZER: &str = "tokenizer.model";
-
-/// Everything about a model but its weights and tokenizer.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Manifest {
-    /// The name that a published or built-in model goes by.
-    pub name: Option<String>,
-    pub architecture: Architecture,
-    /// Absent for DETR.
-    pub tasks: Option<Recipes>,
-    pub labels: Labels,
-}
 
 #[derive(Clone)]
 enum Weights {
@@ -52,11 +40,9 @@ static SHAPES: &Aligned<[u8]> = &Aligned(*include_bytes!("../../assets/shapes.sa
 
 impl ModelFile {
     pub(crate) fn new(manifest: Manifest, tensors: Tensors, tokenizer: Option<Arc<[u8]>>) -> Result<Self> {
-        tensors.expect(&manifest.architecture.tensors()?)?;
-        match (&manifest.architecture, &manifest.tasks) {
-            (Architecture::Pix2seq(model), Some(tasks)) => tasks.validate(model)?,
-            (Architecture::Detr(_), None) => {}
-            _ => return Err(Error::Model("its tasks do not suit its architecture".into())),
+        tensors.expect(&manifest.family.architecture().tensors()?)?;
+        if let Family::Pix2Seq(net, recipes) = &manifest.family {
+            recipes.validate(net)?;
         }
         Ok(Self { manifest, tokenizer, weights: Weights::Stored(Arc::new(tensors)) })
     }
@@ -99,7 +85,6 @@ impl ModelFile {
         let version = field("format_version");
         ensure!(version == FORMAT_VERSION, Model, "format version {version:?} needs a newer pix2seq-wgpu");
 
-        let damaged = |error| Error::Model(format!("its description is damaged ({error})"));
         let checksums: BTreeMap<String, u32> = serde_json::from_str(field("checksums")).map_err(damaged)?;
         let intact = |key: &str, bytes| checksums.get(key) == Some(&checksum(bytes));
         ensure!(
@@ -118,7 +103,7 @@ impl ModelFile {
         {
             return Err(Error::Model(format!("tensor {key} is not f32")));
         }
-        Self::new(serde_json::from_str(field("manifest")).map_err(damaged)?, tensors, tokenizer)
+        Self::new(format::read(field("manifest"))?, tensors, tokenizer)
     }
 
     /// Writes the converted file, in place of any that is there. It appears whole or not at all.
@@ -154,7 +139,7 @@ impl ModelFile {
             .map(|(key, tensor)| (key.as_str(), Dtype::F32, tensor.shape.clone(), tensor.bytes()));
         let tokenizer =
             self.tokenizer.as_deref().map(|bytes| (TOKENIZER, Dtype::U8, vec![bytes.len()], bytes));
-        let manifest = serde_json::to_string(&self.manifest).expect("plain data");
+        let manifest = format::write(&self.manifest);
         let mut checksums = BTreeMap::from([("manifest", checksum(manifest.as_bytes()))]);
         let (mut entries, mut blocks, mut end) = (vec![], vec![], 0);
         for (key, dtype, shape, bytes) in weights.chain(tokenizer) {
@@ -189,7 +174,7 @@ impl ModelFile {
             Weights::Generated => vec![],
         };
         sums.extend(self.tokenizer.as_deref().map(checksum));
-        let description = (Manifest { name: None, ..self.manifest.clone() }, sums);
+        let description = (format::write(&Manifest { name: None, ..self.manifest.clone() }), sums);
         crc_fast::crc64_nvme(&serde_json::to_vec(&description).expect("plain data"))
     }
 
@@ -205,9 +190,22 @@ impl ModelFile {
 
     /// `Pix2Seq` or `DETR`.
     pub fn family(&self) -> &'static str {
-        match self.manifest.architecture {
-            Architecture::Pix2seq(_) => "Pix2Seq",
-            Architecture::Detr(_) => "DETR",
+        match self.manifest.family {
+            Family::Pix2Seq(..) => "Pix2Seq",
+            Family::Detr(_) => "DETR",
+        }
+    }
+
+    /// Whether it writes its objects as tokens, as Pix2Seq does. Sampling options apply only to such a model.
+    pub fn writes_tokens(&self) -> bool {
+        matches!(self.manifest.family, Family::Pix2Seq(..))
+    }
+
+    /// A token's kind (`coordinate`, `class` or `noise`) and what it says, for a model that writes tokens.
+    pub fn spell(&self, token: u32) -> Option<(&'static str, String)> {
+        match &self.manifest.family {
+            Family::Pix2Seq(_, recipes) => Some(recipes.vocabulary.spell(token, self.labels())),
+            Family::Detr(_) => None,
         }
     }
 
@@ -237,9 +235,9 @@ impl ModelFile {
     }
 
     pub(crate) fn class_range(&self) -> std::ops::Range<u32> {
-        match (&self.manifest.architecture, &self.manifest.tasks) {
-            (Architecture::Detr(model), _) => 0..model.classes as u32,
-            (_, tasks) => 1..tasks.as_ref().map_or(1, |tasks| tasks.vocabulary.classes()),
+        match &self.manifest.family {
+            Family::Pix2Seq(_, recipes) => 1..recipes.vocabulary.classes(),
+            Family::Detr(net) => 0..net.classes as u32,
         }
     }
 
@@ -250,16 +248,19 @@ impl ModelFile {
             .map_err(|error| format!("its tokenizer is not a SentencePiece model ({error})"))
     }
 
-    #[doc(hidden)]
-    pub fn manifest(&self) -> &Manifest {
-        &self.manifest
-    }
-
-    #[doc(hidden)]
-    pub fn store(&self) -> Arc<dyn Store> {
+    pub(crate) fn store(&self) -> Arc<dyn Store> {
         match &self.weights {
             Weights::Stored(tensors) => tensors.clone(),
             Weights::Generated => Arc::new(Generated),
         }
+    }
+}
+
+impl std::fmt::Debug for ModelFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("ModelFile")
+            .field("name", &self.name())
+            .field("family", &self.family())
+            .finish_non_exhaustive()
     }
 }

@@ -11,10 +11,10 @@ use serde_json::Value;
 
 use super::file::TOKENIZER;
 use super::tensors::{Located, Tensors};
-use super::{Labels, ModelFile, bundle};
+use super::{ModelFile, bundle};
 use crate::error::ensure;
 use crate::files::disk::{read, read_json, read_range, read_text};
-use crate::{Error, Result};
+use crate::{Error, Labels, Result};
 
 impl ModelFile {
     /// Opens a converted file, or a checkpoint's folder as Google's code or transformers saves it.

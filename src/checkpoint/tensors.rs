@@ -14,11 +14,6 @@ use crate::{Error, Result};
 
 pub type Block = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-/// CRC-32C.
-pub fn checksum(bytes: &[u8]) -> u32 {
-    crc_fast::crc32_iscsi(bytes)
-}
-
 #[derive(Clone)]
 pub struct Located {
     pub shape: Vec<usize>,

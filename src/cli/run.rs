@@ -211,7 +211,7 @@ fn check_formats(args: &RunArgs) -> Result<()> {
 
 fn options(args: &RunArgs, file: &ModelFile) -> Result<Options> {
     ensure!(
-        !args.tokens || file.family() != "DETR",
+        !args.tokens || file.writes_tokens(),
         "--tokens does not apply to DETR, which generates no tokens"
     );
     let classes = args.classes.iter().map(|name| file.labels().find(name)).collect::<Result<_, _>>()?;

@@ -6,15 +6,38 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pix2seq_wgpu::Error;
 use pix2seq_wgpu::dataset::printable;
 
+/// What the library's messages call things, and what they are called here.
+const FLAGS: [(&str, &str); 15] = [
+    ("a `ClassMap`", "--map CATEGORY=CLASS"),
+    ("the model `shapes`", "--model shapes"),
+    ("the model `detr-resnet-50`", "--model detr-resnet-50"),
+    ("`boxes`", "--box"),
+    ("`classes`", "--classes"),
+    ("`confidence`", "--conf"),
+    ("`folder`", "--images"),
+    ("`greedy`", "--greedy"),
+    ("`max_objects`", "--max-objects"),
+    ("`samples`", "--samples"),
+    ("`seed`", "--seed"),
+    ("`stop_early`", "--stop-early"),
+    ("`temperature`", "--temperature"),
+    ("`top_k`", "--top-k"),
+    ("`top_p`", "--top-p"),
+];
+
 pub fn status(line: impl AsRef<str>) {
+    let line = FLAGS.iter().fold(line.as_ref().to_owned(), |line, (name, flag)| line.replace(name, flag));
     // With stderr closed there is nobody to tell.
-    _ = writeln!(std::io::stderr(), "{}", printable(line.as_ref()));
+    _ = writeln!(std::io::stderr(), "{}", printable(&line));
 }
 
 /// An error's line, with the flag that gets past it.
 pub fn describe(error: &anyhow::Error) -> String {
+    // The library's messages already include their sources'.
+    let last = error.chain().position(|cause| cause.is::<Error>()).unwrap_or(usize::MAX - 1);
+    let causes: Vec<_> = error.chain().take(last + 1).map(ToString::to_string).collect();
     let is_kept = matches!(error.downcast_ref(), Some(Error::Kept { .. }));
-    format!("{error:#}{}", if is_kept { "; --overwrite replaces it" } else { "" })
+    format!("{}{}", causes.join(": "), if is_kept { "; --overwrite replaces it" } else { "" })
 }
 
 /// Tells what saving had to say, and ends with how many files were kept.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::Family;
 use crate::{Label, ModelFile, Options, Prediction, Task};
 
 /// One picture's results, and where the picture is.
@@ -55,11 +56,10 @@ impl Contents {
     /// Those of a model's predictions.
     pub fn new(file: &ModelFile, options: &Options) -> Self {
         let all = [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption];
-        let pose = file
-            .manifest
-            .tasks
-            .and_then(|recipes| recipes.keypoints)
-            .filter(|_| options.wants(Task::Keypoints));
+        let pose = match &file.manifest.family {
+            Family::Pix2Seq(_, recipes) => recipes.keypoints.filter(|_| options.wants(Task::Keypoints)),
+            Family::Detr(_) => None,
+        };
         Self {
             tasks: all.into_iter().filter(|&task| options.wants(task)).collect(),
             classes: file.classes(),

@@ -3,11 +3,12 @@
 use serde::Serialize;
 
 use super::measure::{counts, median, workload};
+use crate::checkpoint::Family;
 use crate::error::ensure;
 use crate::graph::sequence::Sampler;
 use crate::runtime::calibrate::milliseconds;
 use crate::runtime::{Prompt, Request};
-use crate::tasks::generate_all;
+use crate::tasks::{Recipes, generate_all};
 use crate::{Model, Options, Result, Task};
 
 const OBJECTS: u32 = 10;
@@ -43,9 +44,9 @@ pub struct Outlines {
 impl Outlines {
     pub fn new(model: &Model) -> Result<Self> {
         model.check(&Options { tasks: vec![Task::Segment], ..Options::default() })?;
-        let recipes = model.file().manifest().tasks;
-        let (vocabulary, task) =
-            recipes.and_then(|all| Some((all.vocabulary, all.segment?))).expect("just checked");
+        let &Family::Pix2Seq(_, Recipes { vocabulary, segment: Some(task), .. }) = model.family() else {
+            unreachable!("the task was just checked")
+        };
         let prompt = |index: u32| {
             let start = f64::from(index / SAMPLES) / f64::from(2 * OBJECTS);
             let corners = [start, start, start + 0.4, start + 0.4].map(|value| vocabulary.token(value));

@@ -94,7 +94,7 @@ pub async fn tune(model: &Model, batch: usize, progress: impl FnMut(&str)) -> Re
         choices.window = best.choices.window;
         winners.insert(best.site, best.steps[0]);
     }
-    opened.memory.set_tuned(winners, &model.choices_name(batch), choices)?;
+    opened.tuning.set_tuned(winners, &model.choices_name(batch), choices)?;
     model.device().remember();
 
     let outcome = |(site, times): (String, Vec<(Variant, f64)>)| {

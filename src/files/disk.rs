@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memmap2::MmapMut;
 use serde::de::DeserializeOwned;
@@ -11,6 +11,13 @@ use tempfile::NamedTempFile;
 
 use crate::error::ensure;
 use crate::{Error, Result};
+
+/// The folder for fetched models, drivers' verdicts, tuning results and compiled pipelines.
+pub fn cache_root() -> Result<PathBuf> {
+    let chosen = std::env::var_os("PIX2SEQ_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
+    let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("pix2seq-wgpu")));
+    root.ok_or_else(|| Error::Download("there is no cache folder; set PIX2SEQ_CACHE_DIR".into()))
+}
 
 /// A copy of a file. A mapping would change, or vanish, when another program writes over the file.
 pub fn read(path: &Path) -> Result<MmapMut> {

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use wgpu::BufferUsages;
 
 use super::Gpu;
-use super::device::Allocation;
+use super::context::Allocation;
 use super::launch::{Launch, Source, Upload};
 use super::layout::Layout;
 use super::lower::{Plan, Target, lower};

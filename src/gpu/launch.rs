@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::inputs::{Fragments, Input};
+use super::defines::{Define, Fragments};
 use super::variants::{Capabilities, Cooperative, Variant};
 use crate::graph::Weight;
 
@@ -38,12 +38,12 @@ pub struct Kernel {
     pub tensors: Vec<Declaration>,
     pub params: Vec<&'static str>,
     #[serde(skip)]
-    pub inputs: Vec<Input>,
+    pub defines: Vec<Define>,
 }
 
 impl Kernel {
     pub fn is_cooperative(&self) -> bool {
-        self.inputs.iter().any(|input| matches!(input, Input::Fragments { .. }))
+        self.defines.iter().any(|define| matches!(define, Define::Fragments { .. }))
     }
 }
 
@@ -51,7 +51,7 @@ impl Kernel {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Upload {
     /// `[depth in octets, columns]`: an octet is eight steps of one column's depth, and neighbouring columns adjoin.
-    /// The depth is padded to whole octets in each of `taps` equal runs, as the input's channels are.
+    /// The depth is padded to whole octets in each of `taps` equal runs, as the define's channels are.
     Matrix { weight: Weight, taps: usize },
     /// Rows of f32 end to end, to save bindings.
     Vectors(Vec<Weight>),
@@ -83,8 +83,8 @@ pub struct Launch {
 
 impl Launch {
     pub fn new(shader: &'static str, threads: usize, groups: usize) -> Self {
-        let (tensors, params, inputs) = (vec![], vec!["first_group"], vec![]);
-        let kernel = Kernel { shader, threads, subgroups: false, tensors, params, inputs };
+        let (tensors, params, defines) = (vec![], vec!["first_group"], vec![]);
+        let kernel = Kernel { shader, threads, subgroups: false, tensors, params, defines };
         let (sources, params, label) = (vec![], vec![0], String::new());
         Self { kernel, sources, params, groups, label, choice: None, flops: 0, bytes: 0, loops: 0 }
     }
@@ -119,22 +119,22 @@ impl Launch {
     }
 
     /// Values that are compiled in.
-    pub fn with(mut self, input: Input) -> Self {
-        self.kernel.inputs.push(input);
+    pub fn define(mut self, define: Define) -> Self {
+        self.kernel.defines.push(define);
         self
     }
 
     /// Lets the kernel use subgroup operations, if the device has them.
     pub fn subgroups(mut self, capabilities: Capabilities) -> Self {
         self.kernel.subgroups = capabilities.subgroups;
-        self.with(Input::Shuffles { lanes: capabilities.shuffle_lanes() })
+        self.define(Define::Shuffles { lanes: capabilities.shuffle_lanes() })
     }
 
     /// Lets the kernel use cooperative matrices, through `shaders/common/fragments.wgsl`.
     pub fn cooperative(self, capabilities: Capabilities) -> Self {
         let Cooperative { size, lanes } = capabilities.cooperative.expect("only offered where there are any");
         let fixed_lanes = (capabilities.least_lanes == lanes).then_some(lanes);
-        self.with(Input::Fragments { fragments: Fragments { side: size, fixed_lanes } })
+        self.define(Define::Fragments { fragments: Fragments { side: size, fixed_lanes } })
     }
 
     pub fn work(self, label: String, flops: usize, bytes: usize) -> Self {

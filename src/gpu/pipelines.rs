@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::launch::Kernel;
 use super::{Gpu, shaders};
-use crate::checkpoint::checksum;
+use crate::checksum::checksum;
 use crate::{Error, Result};
 
 /// Set it to keep wgpu's bounds checks, loop bounds and zeroed workgroup memory.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Gpu;
-use super::device::{Allocation, Outcome};
+use super::context::{Allocation, Outcome};
 use super::executor::{GUARD_BYTES, POISON};
 use super::launch::Launch;
 use super::layout::Layout;

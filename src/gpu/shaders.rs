@@ -7,7 +7,7 @@ use minijinja::value::{Serde, Value, merge_maps};
 use minijinja::{Environment, UndefinedBehavior};
 
 use super::launch::Kernel;
-use crate::checkpoint::checksum;
+use crate::checksum::checksum;
 
 macro_rules! sources {
     ($($name:literal),* $(,)?) => {
@@ -77,8 +77,8 @@ impl Kernel {
     }
 
     fn render(&self, templates: &Environment) -> String {
-        let inputs = self.inputs.iter().map(|input| Value::from(Serde(input)));
-        let context = merge_maps(inputs.chain([Value::from(Serde(self))]).collect::<Vec<_>>());
+        let defines = self.defines.iter().map(|define| Value::from(Serde(define)));
+        let context = merge_maps(defines.chain([Value::from(Serde(self))]).collect::<Vec<_>>());
         let render = |name: &str| {
             let rendered = templates.get_template(name).and_then(|template| template.render(context.clone()));
             rendered.unwrap_or_else(|error| panic!("{error:#}"))

@@ -191,7 +191,7 @@ impl Op {
 
 /// A matrix product whose window and epilogue are still being described.
 #[must_use]
-pub struct Product<'a> {
+pub struct MatmulBuilder<'a> {
     graph: &'a mut Graph,
     x: Tensor,
     linear: Linear,
@@ -201,7 +201,7 @@ pub struct Product<'a> {
     activation: Activation,
 }
 
-impl Product<'_> {
+impl MatmulBuilder<'_> {
     pub fn over(self, window: Window) -> Self {
         Self { window, ..self }
     }
@@ -238,8 +238,8 @@ impl Graph {
         self.tensor([x.batch, x.height, x.width, channels], kind, Role::Scratch)
     }
 
-    pub fn matmul(&mut self, x: Tensor, linear: Linear) -> Product<'_> {
-        Product {
+    pub fn matmul(&mut self, x: Tensor, linear: Linear) -> MatmulBuilder<'_> {
+        MatmulBuilder {
             graph: self,
             x,
             linear,

@@ -1,4 +1,4 @@
-//! Weights as recipes over a checkpoint's tensors. Executors follow a recipe once, at upload.
+//! Weights as recipes over a checkpoint's tensors. Executors follow a formula once, at upload.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -32,11 +32,11 @@ impl Stored {
 pub struct Weight {
     pub rows: usize,
     pub columns: usize,
-    recipe: Arc<Recipe>,
+    formula: Arc<Formula>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-enum Recipe {
+enum Formula {
     Stored(Stored),
     /// `[out, in, taps..]` becomes `[taps · in, out]`.
     Transposed(Stored),
@@ -51,14 +51,14 @@ enum Recipe {
 }
 
 impl Weight {
-    fn new(rows: usize, columns: usize, recipe: Recipe) -> Self {
-        Self { rows, columns, recipe: Arc::new(recipe) }
+    fn new(rows: usize, columns: usize, formula: Formula) -> Self {
+        Self { rows, columns, formula: Arc::new(formula) }
     }
 
     /// A stored tensor whose `rows` and `columns` may each span several axes.
     pub fn matrix(key: String, rows: &[usize], columns: &[usize]) -> Self {
         let stored = Stored { key, shape: [rows, columns].concat() };
-        Self::new(rows.iter().product(), columns.iter().product(), Recipe::Stored(stored))
+        Self::new(rows.iter().product(), columns.iter().product(), Formula::Stored(stored))
     }
 
     pub fn vector(key: String, length: usize) -> Self {
@@ -68,32 +68,32 @@ impl Weight {
     /// A stored tensor with its outputs first, as PyTorch and embeddings have them.
     pub fn transposed(key: String, shape: &[usize]) -> Self {
         let stored = Stored { key, shape: shape.to_vec() };
-        Self::new(shape[1..].iter().product(), shape[0], Recipe::Transposed(stored))
+        Self::new(shape[1..].iter().product(), shape[0], Formula::Transposed(stored))
     }
 
     pub fn zeros(rows: usize, columns: usize) -> Self {
-        Self::new(rows, columns, Recipe::Zeros)
+        Self::new(rows, columns, Formula::Zeros)
     }
 
-    pub(super) fn codes(codes: Codes, width: usize) -> Self {
-        Self::new(codes.cells(), width, Recipe::Codes(codes))
+    pub fn codes(codes: Codes, width: usize) -> Self {
+        Self::new(codes.cells(), width, Formula::Codes(codes))
     }
 
     pub fn beside(parts: Vec<Self>) -> Self {
-        Self::new(parts[0].rows, parts.iter().map(|part| part.columns).sum(), Recipe::Beside(parts))
+        Self::new(parts[0].rows, parts.iter().map(|part| part.columns).sum(), Formula::Beside(parts))
     }
 
     pub fn above(parts: Vec<Self>) -> Self {
-        Self::new(parts.iter().map(|part| part.rows).sum(), parts[0].columns, Recipe::Above(parts))
+        Self::new(parts.iter().map(|part| part.rows).sum(), parts[0].columns, Formula::Above(parts))
     }
 
     pub fn stored(&self) -> Vec<Stored> {
-        let parts: &[Self] = match &*self.recipe {
-            Recipe::Stored(stored) | Recipe::Transposed(stored) => return vec![stored.clone()],
-            Recipe::Beside(parts) | Recipe::Above(parts) => parts,
-            Recipe::Scaled(parts) => parts,
-            Recipe::Offset(parts) => parts,
-            Recipe::Codes(_) | Recipe::Zeros => &[],
+        let parts: &[Self] = match &*self.formula {
+            Formula::Stored(stored) | Formula::Transposed(stored) => return vec![stored.clone()],
+            Formula::Beside(parts) | Formula::Above(parts) => parts,
+            Formula::Scaled(parts) => parts,
+            Formula::Offset(parts) => parts,
+            Formula::Codes(_) | Formula::Zeros => &[],
         };
         parts.iter().flat_map(Self::stored).collect()
     }
@@ -103,29 +103,29 @@ impl Weight {
             let (gamma, variance) = (gamma.values(store), variance.values(store));
             gamma.iter().zip(&*variance).map(|(g, v)| g / (v + BATCH_NORM_EPSILON).sqrt()).collect()
         };
-        Cow::Owned(match &*self.recipe {
-            Recipe::Stored(stored) => return store.values(stored),
-            Recipe::Transposed(stored) => transpose(&store.values(stored), &stored.shape),
-            Recipe::Beside(parts) => {
+        Cow::Owned(match &*self.formula {
+            Formula::Stored(stored) => return store.values(stored),
+            Formula::Transposed(stored) => transpose(&store.values(stored), &stored.shape),
+            Formula::Beside(parts) => {
                 let values: Vec<_> = parts.iter().map(|part| (part.values(store), part.columns)).collect();
                 let rows =
                     (0..self.rows).flat_map(|row| values.iter().map(move |(v, n)| &v[row * n..][..*n]));
                 rows.collect::<Vec<_>>().concat()
             }
-            Recipe::Above(parts) => parts.iter().map(|part| part.values(store)).collect::<Vec<_>>().concat(),
-            Recipe::Scaled([kernel, gamma, variance]) => {
+            Formula::Above(parts) => parts.iter().map(|part| part.values(store)).collect::<Vec<_>>().concat(),
+            Formula::Scaled([kernel, gamma, variance]) => {
                 let (mut kernel, gain) = (kernel.values(store).into_owned(), gain(gamma, variance));
                 for row in kernel.chunks_mut(self.columns) {
                     row.iter_mut().zip(&gain).for_each(|(value, gain)| *value *= gain);
                 }
                 kernel
             }
-            Recipe::Offset([gamma, beta, mean, variance]) => {
+            Formula::Offset([gamma, beta, mean, variance]) => {
                 let (gain, beta, mean) = (gain(gamma, variance), beta.values(store), mean.values(store));
                 (0..self.columns).map(|i| beta[i] - mean[i] * gain[i]).collect()
             }
-            Recipe::Codes(codes) => codes.values(self.columns),
-            Recipe::Zeros => vec![0.0; self.rows * self.columns],
+            Formula::Codes(codes) => codes.values(self.columns),
+            Formula::Zeros => vec![0.0; self.rows * self.columns],
         })
     }
 }
@@ -164,8 +164,8 @@ impl Linear {
     pub fn folded(kernel: Weight, keys: [String; 4]) -> Self {
         let (rows, columns) = (kernel.rows, kernel.columns);
         let norm = keys.map(|key| Weight::vector(key, columns));
-        let weight = Weight::new(rows, columns, Recipe::Scaled([kernel, norm[0].clone(), norm[3].clone()]));
-        Self { weight, bias: Weight::new(1, columns, Recipe::Offset(norm)) }
+        let weight = Weight::new(rows, columns, Formula::Scaled([kernel, norm[0].clone(), norm[3].clone()]));
+        Self { weight, bias: Weight::new(1, columns, Formula::Offset(norm)) }
     }
 }
 

@@ -4,6 +4,7 @@ use image::DynamicImage;
 
 use super::predict::shape;
 use super::{Input, Model};
+use crate::checkpoint::Family;
 use crate::graph::sequence::Record;
 use crate::runtime::{Choices, Ending, Engine, Lease, Prompt, Request};
 use crate::tasks::{Vocabulary, generate_all};
@@ -20,8 +21,9 @@ pub struct Encoded<'a> {
 impl Model {
     /// Encodes a picture once, for [`Encoded::generate`].
     pub async fn encode_async(&self, picture: &DynamicImage) -> Result<Encoded<'_>> {
-        let recipes =
-            self.file.manifest.tasks.ok_or_else(|| Error::Options("DETR generates no tokens".into()))?;
+        let Family::Pix2Seq(_, recipes) = self.family() else {
+            return Err(Error::Options("DETR generates no tokens".into()));
+        };
         let input = self.prepare(picture, &Options::default())?;
         let session = encode(&self.engine, &input, self.choices(1).await?).await?;
         Ok(Encoded { model: self, vocabulary: recipes.vocabulary, input, session })
@@ -76,5 +78,14 @@ impl Encoded<'_> {
     /// The `[x, y]` in the picture's pixels for a `y x` pair of tokens.
     pub fn tokens_to_point(&self, tokens: [u32; 2]) -> [f32; 2] {
         self.vocabulary.point(tokens, self.input.frame).map(|value| value as f32)
+    }
+}
+
+impl std::fmt::Debug for Encoded<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Encoded")
+            .field("model", self.model)
+            .field("input", &self.input)
+            .finish_non_exhaustive()
     }
 }

@@ -2,38 +2,43 @@
 
 use super::{Model, Workload};
 use crate::Result;
-use crate::checkpoint::checksum;
+use crate::checksum::checksum;
 use crate::runtime::Choices;
 use crate::runtime::calibrate::{FIRST_USE_SECONDS, calibrate};
 
 impl Model {
     /// Models of one architecture share their choices, and so do nearby batch sizes.
     pub(crate) fn choices_name(&self, batch: usize) -> String {
-        let architecture = serde_json::to_vec(&self.engine.architecture).expect("plain data");
-        format!("{:08x} batch ~{} {}", checksum(&architecture), batch.next_power_of_two(), self.storage())
+        let architecture = format!("{:?}", self.engine.architecture);
+        format!(
+            "{:08x} batch ~{} {}",
+            checksum(architecture.as_bytes()),
+            batch.next_power_of_two(),
+            self.storage()
+        )
     }
 
     pub(crate) fn known_choices(&self, batch: usize) -> Option<Choices> {
-        self.device.0.as_ref()?.memory.choices(&self.choices_name(batch))
+        self.device.0.as_ref()?.tuning.choices(&self.choices_name(batch))
     }
 
     /// Only choices that have been cached are ever used. Rounding depends on them, and a run must repeat exactly.
     pub(crate) async fn choices(&self, batch: usize) -> Result<Choices> {
         let Some(opened) = &self.device.0 else { return Ok(Choices::default()) };
         let name = self.choices_name(batch);
-        let known = || opened.memory.choices(&name);
+        let known = || opened.tuning.choices(&name);
         if known().is_some() || !opened.is_timed {
             return Ok(known().unwrap_or_default());
         }
         let _turn = opened.timing.lock().await;
         // Writing also reads what other threads and processes have found in the meantime.
-        if opened.memory.is_writable() && known().is_none() {
+        if opened.tuning.is_writable() && known().is_none() {
             (self.notice)(&format!(
                 "first use of this model at batch {batch} on this GPU: timing a few settings, for up to {FIRST_USE_SECONDS} s"
             ));
             let workload = Workload::new(self, batch);
             let choices = calibrate(&self.engine, workload.shape, workload.request()).await?;
-            opened.memory.offer_choices(&name, choices);
+            opened.tuning.offer_choices(&name, choices);
         }
         Ok(known().unwrap_or_default())
     }

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use image::DynamicImage;
 
 use super::{Input, Model};
+use crate::checkpoint::Family;
 use crate::error::ensure;
-use crate::graph::config::Architecture;
 use crate::graph::sequence::Record;
 use crate::runtime::{Choices, Engine, Session, Shape};
 use crate::tasks::{
@@ -46,11 +46,9 @@ impl Model {
     ) -> Result<Vec<Result<Prediction>>> {
         self.check(options)?;
         for input in inputs {
-            let fits = match &self.engine.architecture {
-                Architecture::Pix2seq(model) => shape(input, 1).size == model.image_size,
-                Architecture::Detr(model) => {
-                    input.frame.padded == detr::input_size(model, input.frame.original)
-                }
+            let fits = match self.family() {
+                Family::Pix2Seq(model, _) => shape(input, 1).size == model.image_size,
+                Family::Detr(model) => input.frame.padded == detr::input_size(model, input.frame.original),
             };
             let whole = input.picture.is_some() || !options.wants(Task::Keypoints);
             ensure!(fits && whole, Options, "a picture was prepared for another model or other tasks");
@@ -109,7 +107,7 @@ impl Model {
         inputs: &[Input],
         options: &Options,
     ) -> Result<Vec<Result<Prediction>>> {
-        let Some(recipes) = &self.file.manifest.tasks else {
+        let Family::Pix2Seq(_, recipes) = self.family() else {
             let detections = detr::detections(session, inputs[0].frame, self.file.labels(), options).await;
             return Ok(vec![own_fault(
                 detections.map(|detections| Prediction { detections, ..empty(&inputs[0]) }),

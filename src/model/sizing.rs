@@ -4,9 +4,9 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Model;
-use crate::graph::config::Architecture;
-use crate::graph::decoder::{self, Decoding};
+use crate::checkpoint::Family;
 use crate::graph::{Graph, Kind, Role};
+use crate::nets::decoder::{self, Decoding};
 use crate::tasks::even_share;
 use crate::{Options, Task};
 
@@ -14,7 +14,7 @@ pub const MAX_BATCH: usize = 256;
 const MAX_SEQUENCES: usize = 128;
 
 /// Working memory for one picture or one sequence, in bytes.
-struct Footprint {
+struct WorkingMemory {
     total: usize,
     largest: usize,
 }
@@ -22,7 +22,7 @@ struct Footprint {
 impl Model {
     /// The batch size for `pictures` of them: as many as suit the model and the device, evened out over the run.
     pub fn batch_size(&self, pictures: usize, options: &Options) -> usize {
-        let alone = options.wants(Task::Segment) || matches!(self.engine.architecture, Architecture::Detr(_));
+        let alone = options.wants(Task::Segment) || !self.file.writes_tokens();
         if alone { 1 } else { even_share(pictures, self.most_pictures()) }
     }
 
@@ -32,28 +32,29 @@ impl Model {
             Some(_) => (4, 512 << 20),
             None => (8, 1 << 30),
         };
-        let fitting =
-            || self.fitting(self.footprint(&self.engine.architecture.graphs(), |_| true), budget).min(most);
+        let fitting = || {
+            self.fitting(self.working_memory(&self.engine.architecture.graphs(), |_| true), budget).min(most)
+        };
         self.batch_ceiling.load(Relaxed).min(*self.suitable_batch.get_or_init(fitting))
     }
 
     /// The most sequences of this length to decode together over one picture.
     pub(crate) fn most_sequences(&self, length: usize) -> usize {
-        let Architecture::Pix2seq(model) = &self.engine.architecture else { return 1 };
+        let Family::Pix2Seq(model, _) = self.family() else { return 1 };
         // Default windows shrink as sequences are added, so they take no more room than `MAX_SEQUENCES` rows.
         let decoding = Decoding {
             window: self.window.unwrap_or(1),
             ..Decoding::single(length.clamp(1, model.max_length))
         };
         self.fitting(
-            self.footprint(&[decoder::pass(model, decoding)], |name| !name.starts_with("memory")),
+            self.working_memory(&[decoder::pass(model, decoding)], |name| !name.starts_with("memory")),
             640 << 20,
         )
         .min(MAX_SEQUENCES)
     }
 
     /// Counts the named tensors that pass `counts`, and three of the largest, which bounds the scratch in use at once.
-    fn footprint(&self, graphs: &[Graph], counts: impl Fn(&str) -> bool) -> Footprint {
+    fn working_memory(&self, graphs: &[Graph], counts: impl Fn(&str) -> bool) -> WorkingMemory {
         let is_half = |kind| {
             self.engine.executor.is_half()
                 && (kind == Kind::Cache || (kind == Kind::Compact && self.device.is_gpu()))
@@ -69,18 +70,18 @@ impl Model {
                 _ => {}
             }
         }
-        Footprint {
+        WorkingMemory {
             total: named.values().sum::<usize>() + 3 * scratch,
             largest: named.into_values().fold(scratch, usize::max),
         }
     }
 
-    fn fitting(&self, footprint: Footprint, budget: usize) -> usize {
+    fn fitting(&self, memory: WorkingMemory, budget: usize) -> usize {
         let binding = self
             .engine
             .executor
             .gpu()
             .map_or(usize::MAX, |executor| executor.target.capabilities.binding_bytes);
-        (budget / footprint.total).min(binding / footprint.largest).max(1)
+        (budget / memory.total).min(binding / memory.largest).max(1)
     }
 }

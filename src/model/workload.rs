@@ -2,8 +2,8 @@
 
 use super::Model;
 use crate::Result;
-use crate::checkpoint::noise;
-use crate::graph::config::Architecture;
+use crate::checkpoint::Family;
+use crate::graph::noise;
 use crate::runtime::{Choices, Engine, Lease, Prompt, Request, Session, Shape};
 use crate::tasks::{Detect, Recipe, Vocabulary, detect, passes};
 
@@ -18,13 +18,13 @@ pub struct Workload {
 
 impl Workload {
     pub fn new(model: &Model, batch: usize) -> Self {
-        let size = match &model.engine.architecture {
-            Architecture::Pix2seq(model) => model.image_size,
-            Architecture::Detr(model) => model.typical_size(),
+        let (size, generation) = match model.family() {
+            Family::Pix2Seq(net, recipes) => {
+                let generation = |Detect { recipe, objects, .. }| (recipes.vocabulary, recipe, 5 * objects);
+                (net.image_size, recipes.detect.map(generation))
+            }
+            Family::Detr(net) => (net.typical_size(), None),
         };
-        let generation = model.file().manifest().tasks.and_then(|recipes| {
-            recipes.detect.map(|Detect { recipe, objects, .. }| (recipes.vocabulary, recipe, 5 * objects))
-        });
         let prompts = generation
             .map_or(vec![], |(vocabulary, recipe, _)| vec![detect::prompt(recipe, vocabulary); batch]);
         Self { shape: Shape { batch, size }, prompts, window: model.window, generation }

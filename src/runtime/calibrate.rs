@@ -7,9 +7,9 @@ use web_time::Instant;
 use super::cases::{Case, Product};
 use super::check::relative_error;
 use super::{Choices, Engine, Executor, Program, Request, Session, Shape};
-use crate::checkpoint::Generated;
 use crate::gpu::variants::Variant;
-use crate::graph::decoder::LOGITS;
+use crate::graph::Generated;
+use crate::nets::decoder::LOGITS;
 use crate::{Error, Result, gpu};
 
 /// The most seconds that a model's first use spends on this.

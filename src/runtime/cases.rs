@@ -2,12 +2,12 @@
 
 use bytemuck::cast_slice;
 
-use crate::checkpoint::noise;
 use crate::graph::Kind::{self, Cache, Compact, Full, Raw};
-use crate::graph::config::{Backbone, Pix2Seq, Positions, Projection, Stack};
-use crate::graph::decoder::{self, Decoding, LOGITS};
+use crate::graph::noise;
 use crate::graph::sequence::{CURSORS, Cursor, NO_TOKEN, RECORDS, Record, SAMPLER, Sampler, State};
 use crate::graph::{Activation, Graph, Linear, Norm, Op, Role, Tensor, Weight, Window};
+use crate::nets::config::{Backbone, Pix2Seq, Positions, Projection, Stack};
+use crate::nets::decoder::{self, Decoding, LOGITS};
 
 #[derive(Clone, Default)]
 pub struct Case {

@@ -7,11 +7,11 @@ use bytemuck::cast_slice;
 use super::cases::Case;
 use super::{Executor, Program};
 use crate::Result;
-use crate::checkpoint::Generated;
 use crate::error::ensure;
 use crate::gpu::lower::{Target, lower};
 use crate::gpu::variants::Variant;
 use crate::gpu::{self, Gpu};
+use crate::graph::Generated;
 use crate::graph::sequence::{RECORDS, Record};
 
 /// Limits on `‖got − expected‖ / ‖expected‖`.

@@ -6,9 +6,9 @@ use std::collections::VecDeque;
 use super::Program;
 use crate::Result;
 use crate::error::ensure;
-use crate::graph::config::Pix2Seq;
-use crate::graph::decoder::Decoding;
 use crate::graph::sequence::{CURSORS, Cursor, MAX_WINDOW, NO_TOKEN, RECORDS, Record, SAMPLER, Sampler};
+use crate::nets::config::Pix2Seq;
+use crate::nets::decoder::Decoding;
 
 /// On a GPU, tokens between two looks for an ending. Looking more often would leave it idle.
 const TOKENS_PER_LOOK: f64 = 10.0;

@@ -5,11 +5,12 @@ use serde::{Deserialize, Serialize};
 use super::{Decoder, Executor, Program, Request};
 use crate::Result;
 use crate::gpu::variants::Variant;
-use crate::graph::config::{Architecture, Pix2Seq};
-use crate::graph::decoder::{self, Decoding};
-use crate::graph::detr;
-use crate::graph::encoder::{PIXELS, encoder};
 use crate::graph::sequence::{MAX_WINDOW, Record};
+use crate::nets::Architecture;
+use crate::nets::config::Pix2Seq;
+use crate::nets::decoder::{self, Decoding};
+use crate::nets::detr;
+use crate::nets::encoder::{PIXELS, encoder};
 
 /// One decoder for each task.
 const DECODERS: usize = 3;

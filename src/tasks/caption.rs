@@ -2,10 +2,10 @@
 
 use sentencepiece_rs::SentencePieceProcessor;
 
-use super::{Caption, Context, Sampling, Vocabulary, sequence};
+use super::{Caption, Context, Vocabulary, sequence};
 use crate::graph::sequence::Record;
 use crate::runtime::{Request, Session};
-use crate::{Error, Result, Sequence, Task};
+use crate::{Error, Result, Sampling, Sequence, Task};
 
 const END_OF_TEXT: u32 = 1;
 

@@ -4,8 +4,8 @@ use image::RgbImage;
 
 use super::rounded;
 use crate::error::ensure;
-use crate::graph::config::{Detr, MAX_SIDE, Resize};
-use crate::graph::detr::{BOX_LOGITS, CLASS_LOGITS};
+use crate::nets::config::{Detr, MAX_SIDE, Resize};
+use crate::nets::detr::{BOX_LOGITS, CLASS_LOGITS};
 use crate::picture::{Frame, Region, resize};
 use crate::runtime::Session;
 use crate::{Batch, Detection, Error, Labels, Options, Result};
@@ -13,18 +13,18 @@ use crate::{Batch, Detection, Error, Labels, Options, Result};
 /// Refuses the options that only mean something for a model that writes tokens.
 pub fn accept(options: &Options) -> Result<()> {
     let used = [
-        ("max-objects", options.max_objects.is_some()),
-        ("stop-early", options.stop_early),
+        ("max_objects", options.max_objects.is_some()),
+        ("stop_early", options.stop_early),
         ("greedy", options.greedy),
         ("temperature", options.temperature.is_some()),
-        ("top-k", options.top_k.is_some()),
-        ("top-p", options.top_p.is_some()),
+        ("top_k", options.top_k.is_some()),
+        ("top_p", options.top_p.is_some()),
         ("seed", options.seed != 0),
         ("samples", options.samples.is_some()),
-        ("box", !options.boxes.is_empty()),
+        ("boxes", !options.boxes.is_empty()),
     ];
     for (name, is_used) in used {
-        ensure!(!is_used, Options, "{name} does not apply to DETR, which generates no tokens");
+        ensure!(!is_used, Options, "`{name}` does not apply to DETR, which generates no tokens");
     }
     ensure!(
         !matches!(options.batch, Batch::Exact(2..)),

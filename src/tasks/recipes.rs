@@ -1,44 +1,15 @@
-//! How a checkpoint was trained to be prompted. Converted files store these types as JSON.
-
-use serde::{Deserialize, Serialize};
+//! How a checkpoint was trained to be prompted.
 
 use super::FIRST_CLASS;
 use super::keypoints::PERSON;
 use crate::error::ensure;
-use crate::graph::config::Pix2Seq;
-use crate::{Error, Options, Result, Task};
+use crate::nets::config::Pix2Seq;
+use crate::{Error, Options, Result, Sampling, Task};
 
 const MAX_SAMPLES: usize = 256;
 
-/// How the next token is drawn from the logits.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Sampling {
-    /// Divides the logits. Zero is greedy.
-    pub temperature: f32,
-    /// Keeps this many of the best tokens. Zero keeps all.
-    pub top_k: u32,
-    /// Then keeps the best tokens whose probabilities add up to at most this, and always the best one.
-    pub top_p: f32,
-}
-
-impl Sampling {
-    /// Always the most probable token.
-    pub const GREEDY: Self = Self { temperature: 0.0, top_k: 0, top_p: 1.0 };
-
-    pub(crate) fn validate(self) -> Result<()> {
-        let Self { temperature, top_p, .. } = self;
-        ensure!(
-            (0.0..=1e6).contains(&temperature),
-            Options,
-            "temperature is {temperature}; it must be from 0 to 1000000"
-        );
-        ensure!((0.0..=1.0).contains(&top_p), Options, "top-p is {top_p}; it must be from 0 to 1");
-        Ok(())
-    }
-}
-
 /// Where each kind of token lies.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Vocabulary {
     pub first_coordinate: u32,
     pub bins: u32,
@@ -63,7 +34,7 @@ impl Vocabulary {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipe {
     /// The token that names the task.
     pub prompt: u32,
@@ -74,7 +45,7 @@ const fn recipe(prompt: u32, top_p: f32) -> Recipe {
     Recipe { prompt, sampling: Sampling { temperature: 1.0, top_k: 0, top_p } }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Detect {
     pub recipe: Recipe,
     pub objects: usize,
@@ -82,7 +53,7 @@ pub struct Detect {
     pub ends: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Segment {
     pub recipe: Recipe,
     pub points: usize,
@@ -91,7 +62,7 @@ pub struct Segment {
     pub threshold: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Keypoints {
     pub recipe: Recipe,
     pub points: usize,
@@ -99,7 +70,7 @@ pub struct Keypoints {
     pub margin: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Caption {
     pub recipe: Recipe,
     /// With the prompt.
@@ -122,7 +93,7 @@ impl Caption {
     pub const PUBLISHED: Self = Self { recipe: recipe(13, 1.0), length: 128 };
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipes {
     pub vocabulary: Vocabulary,
     pub detect: Option<Detect>,
@@ -195,7 +166,7 @@ impl Recipes {
         options.sampling(Sampling::GREEDY).validate()?;
         let objects = (model.max_length - 1) / 5;
         let allowed = options.max_objects.is_none_or(|count| (1..=objects).contains(&count));
-        ensure!(allowed, Options, "max-objects must be from 1 to {objects} for this model");
+        ensure!(allowed, Options, "`max_objects` must be from 1 to {objects} for this model");
         let allowed = options.samples.is_none_or(|count| (1..=MAX_SAMPLES).contains(&count));
         ensure!(allowed, Options, "samples must be from 1 to {MAX_SAMPLES}");
         ensure!(

@@ -4,7 +4,7 @@ use pix2seq_wgpu::ModelFile;
 use serde_json::{Value, json};
 
 use crate::support::command::Scratch;
-use crate::support::fixture;
+use crate::support::{fixture, saved};
 
 fn edited(folder: &str, edit: impl FnOnce(&mut Value)) -> Scratch {
     let scratch = Scratch::new();
@@ -25,17 +25,7 @@ fn label(scratch: &Scratch, arguments: &str, id: u32) -> String {
 fn the_built_in_model_is_its_checkpoint_bit_for_bit() {
     let built_in = ModelFile::open("assets/shapes.safetensors").unwrap();
     let folder = ModelFile::open(fixture("shapes/checkpoint")).unwrap();
-    assert_eq!(built_in.manifest(), folder.manifest());
-    let (stored, original) = (built_in.store(), folder.store());
-    assert!(
-        folder
-            .manifest()
-            .architecture
-            .tensors()
-            .unwrap()
-            .iter()
-            .all(|tensor| stored.values(tensor) == original.values(tensor))
-    );
+    assert!(saved(&built_in) == saved(&folder));
 }
 
 #[test]
@@ -88,8 +78,8 @@ fn a_bare_2022_config_gets_the_defaults() {
     });
     scratch.write("model/checkpoint", "model_checkpoint_path: \"C:\\\\runs\\\\ckpt-74844\"\r\n");
     assert_eq!(
-        ModelFile::open(scratch.path("model")).unwrap().manifest(),
-        ModelFile::open(fixture("small/resnet-2022")).unwrap().manifest()
+        saved(&ModelFile::open(scratch.path("model")).unwrap()).manifest,
+        saved(&ModelFile::open(fixture("small/resnet-2022")).unwrap()).manifest
     );
 }
 
@@ -121,8 +111,8 @@ fn files_saved_on_windows_read_the_same() {
             scratch.write(name, encode(format!("\u{feff}{}", scratch.text(name).replace('\n', "\r\n"))));
         }
         assert_eq!(
-            ModelFile::open(folder).unwrap().manifest(),
-            ModelFile::open(fixture("shapes/checkpoint")).unwrap().manifest()
+            saved(&ModelFile::open(folder).unwrap()).manifest,
+            saved(&ModelFile::open(fixture("shapes/checkpoint")).unwrap()).manifest
         );
     }
 }

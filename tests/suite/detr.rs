@@ -1,48 +1,11 @@
-//! DETR's trained weights against transformers. `tools/test` fetches them, and names their file in `PIX2SEQ_TEST_DETR`.
+//! DETR's trained weights against transformers' detections.
 
-use pix2seq_wgpu::graph::config::Architecture;
-use pix2seq_wgpu::graph::detr::{BOX_LOGITS, CLASS_LOGITS, detr};
-use pix2seq_wgpu::runtime::{Choices, Session, Shape};
-use pix2seq_wgpu::{Device, Model, ModelFile, Precision, picture, tasks};
-use pollster::block_on;
+use pix2seq_wgpu::{Model, ModelFile, picture};
 use safetensors::tensor::TensorView;
 use serde_json::json;
 
 use crate::support::command::Scratch;
-use crate::support::{Expected, On, adapter, assert_close, fixture, json_fixture};
-
-fn file() -> ModelFile {
-    ModelFile::open(
-        std::env::var_os("PIX2SEQ_TEST_DETR").expect("PIX2SEQ_TEST_DETR names the converted model"),
-    )
-    .unwrap()
-}
-
-fn tensors_match(on: On) {
-    let (file, expected) = (file(), Expected::open("detr/photo.safetensors"));
-    let Architecture::Detr(model) = &file.manifest().architecture else { panic!("not DETR") };
-    let (pixels, frame) =
-        tasks::detr::prepare(model, &picture::open(fixture("full-size/photo.png")).unwrap().into_rgb8())
-            .unwrap();
-    assert_eq!([frame.padded[1], frame.padded[0]][..], expected.get::<u32>("input_size"));
-
-    let (executor, size) = (on.executor(file.store()), [frame.padded[1] as usize, frame.padded[0] as usize]);
-    let mut session = block_on(Session::new(
-        &executor,
-        &file.manifest().architecture,
-        Shape { batch: 1, size },
-        Choices::default(),
-    ))
-    .unwrap();
-    session.encoder = block_on(executor.compile(&detr(model, size).with_landmarks(), None)).unwrap();
-    session.load([&pixels[..]]);
-    block_on(session.encode()).unwrap();
-    let mut read = |name| block_on(session.encoder.read::<f32>(name)).unwrap();
-    assert_close("encoder", &read("encoder")[..8 * 256], &expected.get("encoder"), 1e-3);
-    assert_close("logits", &read(CLASS_LOGITS), &expected.get("logits"), 1e-3);
-    let boxes: Vec<_> = read(BOX_LOGITS).iter().map(|logit| 1.0 / (1.0 + (-logit).exp())).collect();
-    assert_close("boxes", &boxes, &expected.get("boxes"), 1e-3);
-}
+use crate::support::{On, fixture, json_fixture, saved, trained_detr};
 
 fn detections_match(model: &Model) {
     let (found, expected) = (
@@ -63,38 +26,27 @@ fn detections_match(model: &Model) {
 #[test]
 #[ignore = "needs Hugging Face; tools/test"]
 fn cpu() {
-    tensors_match(On::Cpu);
-    detections_match(&On::Cpu.model(file()));
-}
-
-#[test]
-#[ignore = "needs Hugging Face; tools/test"]
-fn gpu_f32() {
-    tensors_match(On::GpuF32);
+    detections_match(&On::Cpu.model(trained_detr()));
 }
 
 #[test]
 #[ignore = "needs Hugging Face; tools/test"]
 fn gpu_f16() {
-    detections_match(&On::GpuF16.model(file()));
+    detections_match(&On::GpuF16.model(trained_detr()));
 }
 
 /// A folder as a fine-tuning would leave it: other labels, other sizes, and a counter that is no weight.
 fn fine_tuned(shortest_edge: u32, longest_edge: u32) -> Scratch {
-    let (scratch, file) = (Scratch::new(), file());
-    let (store, tensors) = (file.store(), file.manifest().architecture.tensors().unwrap());
-    let values: Vec<_> = tensors.iter().map(|tensor| store.values(tensor)).collect();
-    let view = |(tensor, values): (&pix2seq_wgpu::graph::Stored, _)| {
-        (tensor.key.clone(), TensorView::new(safetensors::Dtype::F32, tensor.shape.clone(), values).unwrap())
-    };
+    let (scratch, weights) = (Scratch::new(), saved(&trained_detr()).weights);
     let counter = (
         "model.bn.num_batches_tracked".to_owned(),
         TensorView::new(safetensors::Dtype::I64, vec![], &[0; 8]).unwrap(),
     );
-    let views = tensors
+    let views = weights
         .iter()
-        .zip(values.iter().map(|values| bytemuck::cast_slice(values)))
-        .map(view)
+        .map(|(key, (shape, bytes))| {
+            (key.clone(), TensorView::new(safetensors::Dtype::F32, shape.clone(), bytes).unwrap())
+        })
         .chain([counter]);
     scratch.write("model/model.safetensors", safetensors::serialize(views, None).unwrap());
     let labels: serde_json::Map<_, _> =
@@ -144,24 +96,4 @@ fn each_way_to_resize_and_pad_matches_transformers() {
     let cramped = json!({ "do_resize": false, "pad_size": { "height": 400, "width": 400 } });
     scratch.write("model/preprocessor_config.json", cramped.to_string());
     scratch.run("run a.png -m model --device cpu").refused(&["451×300", "400×400"]);
-}
-
-#[test]
-#[ignore = "needs Hugging Face; tools/test"]
-fn mixed_sizes_neither_compile_nor_grow() {
-    let (scratch, adapter) = (fine_tuned(64, 128), adapter());
-    let device =
-        Device::from_wgpu(&adapter, block_on(adapter.request_device(&Default::default())).unwrap()).unwrap();
-    let model =
-        Model::new(ModelFile::open(scratch.path("model")).unwrap(), &device, Precision::Auto).unwrap();
-    let photo = picture::open(fixture("full-size/photo.png")).unwrap();
-    let counts = [[400, 200], [200, 400], [300, 200], [9, 300], [200, 250], [200, 200], [230, 200]].map(
-        |[width, height]| {
-            model.detect(&photo.thumbnail_exact(width, height)).unwrap();
-            device.target(true).unwrap().0.counts()
-        },
-    );
-    assert!(
-        counts.iter().all(|later| later.pipelines == counts[0].pipelines && later.bytes <= counts[1].bytes)
-    );
 }

@@ -4,14 +4,13 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, LazyLock};
 
-use pix2seq_wgpu::graph::Store;
 use pix2seq_wgpu::{ModelFile, Task};
 use serde_json::{Value, json};
 
 use crate::support::bucket::{Files, SLOT_BYTES, Server, checkpoint};
 use crate::support::command::{Scratch, finish};
 use crate::support::standin::StandIn;
-use crate::support::{On, fixture, json_fixture};
+use crate::support::{On, fixture, json_fixture, saved};
 
 const FOLDER: &str = "coco_det_finetune/resnet_640x640";
 const TOKENIZER: &str = "multi_task/data/c4_en_32k_spm.model";
@@ -52,8 +51,8 @@ fn assert_landed(scratch: &Scratch) {
             .iter()
             .all(|name| [".safetensors", ".lock", ".complete"].iter().any(|end| name.ends_with(end)))
     );
-    let store = ModelFile::open(scratch.path(name)).unwrap().store();
-    assert!(weights.tensors().all(|tensor| store.values(&tensor) == weights.values(&tensor)));
+    let landed = saved(&ModelFile::open(scratch.path(name)).unwrap()).weights;
+    assert!(weights.0.iter().all(|(key, row)| landed[key].1 == bytemuck::cast_slice::<_, u8>(&row.values())));
 }
 
 #[test]

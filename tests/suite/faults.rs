@@ -1,17 +1,18 @@
 //! Damaged files, overflow, lack of memory and lost devices.
 
-use pix2seq_wgpu::checkpoint::bundle;
-use pix2seq_wgpu::graph::sequence::hash;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use pix2seq_wgpu::{Batch, Device, Error, Model, ModelFile, Options, Precision, Task, picture, wgpu};
-use pollster::block_on;
 use serde_json::{Value, json};
 
 use crate::support::command::Scratch;
-use crate::support::{On, adapter, device, fixture, scene};
+use crate::support::{On, checksum, device, fixture, own_device, saved, scene};
 
 /// Truncates, flips a bit or overwrites a run, more often near the start, where headers are.
 fn damage(bytes: &[u8], seed: u32) -> Vec<u8> {
-    let random = |index, below: usize| hash(hash(1, seed), index) as usize % below;
+    let random = |index: u32, below: usize| {
+        BuildHasherDefault::<DefaultHasher>::default().hash_one([seed, index]) as usize % below
+    };
     let reach = if seed.is_multiple_of(2) { bytes.len() } else { bytes.len().min(40_000) };
     let (mut damaged, at) = (bytes.to_vec(), random(0, reach));
     match random(1, 3) {
@@ -22,39 +23,27 @@ fn damage(bytes: &[u8], seed: u32) -> Vec<u8> {
     damaged
 }
 
-fn has_weights_of(file: &ModelFile, original: &ModelFile) -> bool {
-    let (store, expected) = (file.store(), original.store());
-    original
-        .manifest()
-        .architecture
-        .tensors()
-        .unwrap()
-        .iter()
-        .all(|tensor| store.values(tensor) == expected.values(tensor))
-}
-
 #[test]
 fn a_damaged_converted_model_never_opens_as_something_else() {
     let bytes = std::fs::read("assets/shapes.safetensors").unwrap();
-    let original = ModelFile::from_bytes(bytes.clone()).unwrap();
+    let original = saved(&ModelFile::from_bytes(bytes.clone()).unwrap());
     let opened: Vec<_> =
         (0..1000).filter_map(|seed| ModelFile::from_bytes(damage(&bytes, seed)).ok()).collect();
     assert!(opened.len() < 20);
-    assert!(
-        opened.iter().all(|file| file.manifest() == original.manifest() && has_weights_of(file, &original))
-    );
+    assert!(opened.iter().all(|file| saved(file) == original));
 }
 
 #[test]
 fn a_damaged_checkpoint_never_panics_or_changes_a_weight() {
-    let (scratch, original) = (Scratch::new(), ModelFile::open(fixture("shapes/checkpoint")).unwrap());
+    let (scratch, original) =
+        (Scratch::new(), saved(&ModelFile::open(fixture("shapes/checkpoint")).unwrap()));
     let folder = scratch.copy_folder("shapes/checkpoint", "model");
     for name in scratch.files("model").iter().map(|name| format!("model/{name}")) {
         let (bytes, mut refusals) = (scratch.read(&name), 0);
         for seed in 0..150 {
             scratch.write(&name, damage(&bytes, seed));
             let captions = ModelFile::open(&folder).and_then(|file| {
-                assert!(has_weights_of(&file, &original), "{name}, seed {seed}");
+                assert!(saved(&file).weights == original.weights, "{name}, seed {seed}");
                 On::Cpu.model(file).check(&Options { tasks: vec![Task::Caption], ..Options::default() })
             });
             refusals += usize::from(captions.is_err_and(|error| error.to_string().lines().count() == 1));
@@ -98,7 +87,8 @@ fn any_value_in_a_config_is_refused_or_runs() {
             changed.pointer_mut(section).unwrap()[key] = value.clone();
             scratch.write("model/config.json", changed.to_string());
             let unchanged = |file: &ModelFile| {
-                file.manifest().tasks == ModelFile::shapes().manifest().tasks && section != "/model"
+                section != "/model"
+                    && saved(file).manifest["tasks"] == saved(&ModelFile::shapes()).manifest["tasks"]
             };
             if let Some(model) =
                 ModelFile::open(&folder).ok().filter(|file| !unchanged(file)).map(|file| On::Cpu.model(file))
@@ -124,17 +114,14 @@ fn a_damaged_picture_never_panics() {
 /// The shapes model with one tensor's values changed, and the checksums mended.
 fn altered(key: &str, change: impl Fn(f32) -> f32) -> (Scratch, ModelFile) {
     let scratch = Scratch::new();
-    let (index, data) =
-        (std::fs::read(fixture("shapes/checkpoint/ckpt-1.index")).unwrap(), "ckpt-1.data-00000-of-00001");
-    let original = &std::fs::read(fixture("shapes/checkpoint").join(data)).unwrap()
-        [bundle::weights(&index).unwrap()[key].range.clone()];
+    let original = &saved(&ModelFile::shapes()).weights[key].1;
     let changed: Vec<_> = bytemuck::pod_collect_to_vec(original).into_iter().map(change).collect();
     let changed: &[u8] = bytemuck::cast_slice(&changed);
 
     let bytes = std::fs::read("assets/shapes.safetensors").unwrap();
     let mut fields = safetensors::SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap();
     let mut checksums: Value = serde_json::from_str(&fields["checksums"]).unwrap();
-    checksums[key] = json!(pix2seq_wgpu::checkpoint::checksum(changed));
+    checksums[key] = json!(checksum(changed));
     fields.insert("checksums".into(), checksums.to_string());
     let mut tensors = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensors();
     let (_, view) = tensors.iter_mut().find(|(name, _)| name == key).unwrap();
@@ -177,23 +164,15 @@ fn weights_that_are_not_finite_give_no_detections() {
     scratch.run("run a.png -m model.safetensors --device cpu").refused(&["a.png", "not finite"]);
 }
 
-fn own_device(required_limits: wgpu::Limits) -> (wgpu::Device, Model) {
-    let adapter = adapter();
-    let (device, queue) =
-        block_on(adapter.request_device(&wgpu::DeviceDescriptor { required_limits, ..Default::default() }))
-            .unwrap();
-    let model = Model::new(
-        ModelFile::shapes(),
-        &Device::from_wgpu(&adapter, (device.clone(), queue)).unwrap(),
-        Precision::Auto,
-    );
-    (device, model.unwrap())
+fn on_own_device(limits: wgpu::Limits) -> (wgpu::Device, Model) {
+    let (own, device) = own_device(limits);
+    (own, Model::new(ModelFile::shapes(), &device, Precision::Auto).unwrap())
 }
 
 #[test]
 fn too_large_a_batch_is_an_error_unless_it_may_shrink() {
     let (_, model) =
-        own_device(wgpu::Limits { max_storage_buffer_binding_size: 500_000, ..Default::default() });
+        on_own_device(wgpu::Limits { max_storage_buffer_binding_size: 500_000, ..Default::default() });
     let inputs =
         ["01.png", "03.png", "04.png"].map(|name| model.prepare(&scene(name), &Options::default()).unwrap());
     let counts = |batch| {
@@ -209,7 +188,7 @@ fn too_large_a_batch_is_an_error_unless_it_may_shrink() {
 #[test]
 fn a_lost_device_is_an_error() {
     for is_warm in [false, true] {
-        let (device, model) = own_device(Default::default());
+        let (device, model) = on_own_device(Default::default());
         if is_warm {
             model.detect(&scene("01.png")).unwrap();
         }

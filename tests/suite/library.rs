@@ -1,8 +1,7 @@
 //! The library's promises: repeatable results, independent batches, threads, and raw generation.
 
 use pix2seq_wgpu::image::{DynamicImage, RgbImage};
-use pix2seq_wgpu::{Batch, Generation, Model, ModelFile, Options, Prediction, Sampling, Task, diagnostics};
-use pollster::block_on;
+use pix2seq_wgpu::{Batch, Generation, Model, ModelFile, Options, Prediction, Sampling, Task};
 
 use crate::support::{On, json_fixture, scene};
 
@@ -119,32 +118,6 @@ fn stopping_early_keeps_the_objects_and_saves_tokens() {
         assert_eq!([early[0].tokens.len(), early[1].tokens.len(), whole[0].tokens.len()], [20, 30, 40]);
         assert!(whole.iter().zip(&early).all(|(whole, early)| whole.detections == early.detections));
     }
-}
-
-#[test]
-fn decoding_stops_once_every_sequence_has_ended() {
-    let adapter = crate::support::adapter();
-    let device = pix2seq_wgpu::Device::from_wgpu(
-        &adapter,
-        block_on(adapter.request_device(&Default::default())).unwrap(),
-    )
-    .unwrap();
-    let model = Model::new(ModelFile::shapes(), &device, pix2seq_wgpu::Precision::Auto).unwrap();
-    let (mut encoded, (gpu, _)) = (model.encode(&scene("01.png")).unwrap(), device.target(true).unwrap());
-    let mut dispatches = |stop_tokens| {
-        let before = gpu.counts().dispatches;
-        encoded.generate(&[vec![10], vec![13]], &Generation { stop_tokens, ..Generation::new(47) }).unwrap();
-        gpu.counts().dispatches - before
-    };
-    assert!(2 * dispatches(vec![101, 257]) < dispatches(vec![]));
-
-    let figures = block_on(diagnostics::bench(&model, 1, 1, true)).unwrap();
-    assert_eq!((figures.allocations, figures.dispatches_per_pass), (0, 12));
-    assert!(figures.tokens_per_pass > 1.0 && figures.dispatches_per_token < 12.0);
-    assert!(figures.profile.iter().any(|row| row.kernel.starts_with("attend") && row.ms > 0.0));
-    drop(encoded);
-    let single = block_on(diagnostics::bench(&model.with_window(1).unwrap(), 1, 1, false)).unwrap();
-    assert_eq!((single.waits_per_image, single.allocations, single.tokens_per_pass), (1.0, 0, 1.0));
 }
 
 #[test]

@@ -1,6 +1,6 @@
-//! Every test, in one binary, since linking wgpu takes longer than most of them. `tools/test` runs it.
+//! The tests of the command and the public API, in one binary, since linking wgpu takes longer than most of them.
+//! Tests of the internals are beside their code.
 
-mod backends;
 mod cases;
 mod cli;
 mod convert;
@@ -9,21 +9,14 @@ mod download;
 mod drivers;
 mod eval;
 mod faults;
-mod fixtures;
-mod kernels;
 mod library;
 mod outputs;
 mod overwriting;
 mod pictures;
 mod pipeline;
-mod plans;
 mod prompts;
-mod published;
 mod resuming;
-mod sampling;
 mod shapes;
 mod stored;
 mod support;
-mod tasks;
-mod windows;
 mod yolo;

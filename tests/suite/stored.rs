@@ -2,28 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use pix2seq_wgpu::checkpoint::checksum;
 use pix2seq_wgpu::{Labels, ModelFile, Options, Task};
 use safetensors::tensor::TensorView;
 use serde_json::{Value, json};
 
 use crate::support::command::Scratch;
-use crate::support::{On, fixture, json_fixture, scene};
+use crate::support::{On, checksum, fixture, json_fixture, saved, scene};
 
 #[test]
 fn a_resnet_of_format_version_1_opens() {
-    let folder = ModelFile::open(fixture("small/resnet-2022")).unwrap();
+    let folder = saved(&ModelFile::open(fixture("small/resnet-2022")).unwrap());
     let manifest = std::fs::read_to_string(fixture("format-1/resnet-2022.json")).unwrap();
-    let (store, tensors) = (folder.store(), folder.manifest().architecture.tensors().unwrap());
-    let values: Vec<_> = tensors.iter().map(|tensor| store.values(tensor)).collect();
     let (mut checksums, mut views) = (BTreeMap::from([("manifest", checksum(manifest.as_bytes()))]), vec![]);
-    for (tensor, values) in tensors.iter().zip(&values) {
-        let bytes = bytemuck::cast_slice(values);
-        checksums.insert(&tensor.key, checksum(bytes));
-        views.push((
-            &tensor.key,
-            TensorView::new(safetensors::Dtype::F32, tensor.shape.clone(), bytes).unwrap(),
-        ));
+    for (key, (shape, bytes)) in &folder.weights {
+        checksums.insert(key, checksum(bytes));
+        views.push((key, TensorView::new(safetensors::Dtype::F32, shape.clone(), bytes).unwrap()));
     }
     let checksums = json!(checksums).to_string();
     let fields = [
@@ -34,7 +27,8 @@ fn a_resnet_of_format_version_1_opens() {
     ];
     let fields = HashMap::from(fields.map(|(name, value)| (name.to_owned(), value.to_owned())));
     let file = ModelFile::from_bytes(safetensors::serialize(views, Some(fields)).unwrap()).unwrap();
-    assert_eq!(file.manifest(), folder.manifest());
+    assert!(saved(&file) == folder);
+    assert_eq!(folder.manifest, serde_json::from_str::<Value>(&manifest).unwrap());
 }
 
 #[test]
@@ -43,8 +37,8 @@ fn a_detr_of_format_version_1_opens() {
     let (_, header) = safetensors::SafeTensors::read_metadata(&std::fs::read(&path).unwrap()).unwrap();
     let file = ModelFile::open(path).unwrap();
     assert_eq!(
-        serde_json::to_string(file.manifest()).unwrap(),
-        header.metadata().as_ref().unwrap()["manifest"]
+        saved(&file).manifest,
+        serde_json::from_str::<Value>(&header.metadata().as_ref().unwrap()["manifest"]).unwrap()
     );
     let found =
         On::Cpu.model(file).predict(&scene("01.png"), &Options { confidence: 0.0, ..Options::default() });

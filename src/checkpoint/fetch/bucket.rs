@@ -10,10 +10,9 @@ use crate::checkpoint::bundle::{self, Entry};
 use crate::checkpoint::cache::Progress;
 use crate::checkpoint::catalog::Published;
 use crate::checkpoint::folder::{google, read_bundle};
-use crate::checkpoint::{Manifest, ModelFile};
+use crate::checkpoint::{Family, Manifest, ModelFile};
 use crate::files::disk::read_range;
-use crate::graph::config::Architecture;
-use crate::graph::decoder::{POSITION_EMBEDDING, TOKEN_EMBEDDING};
+use crate::nets::decoder::{POSITION_EMBEDDING, TOKEN_EMBEDDING};
 use crate::{Error, Result};
 
 const TOKENIZER_LOCATION: &str = "multi_task/data/c4_en_32k_spm.model";
@@ -28,8 +27,8 @@ pub struct Folder<'a> {
 }
 
 /// All that is known of a checkpoint before its weights are fetched.
-pub struct Survey {
-    pub manifest: Manifest,
+struct Survey {
+    manifest: Manifest,
     prefix: String,
     weights: BTreeMap<String, Entry>,
 }
@@ -63,8 +62,9 @@ impl<'a> Folder<'a> {
 
     /// Gives a model that writes captions its tokenizer, unless it has a sound one.
     pub fn add_tokenizer(&mut self, file: &mut ModelFile) -> Result<()> {
-        if file.manifest.tasks.is_some_and(|tasks| tasks.caption.is_some()) && file.read_tokenizer().is_err()
-        {
+        let writes_captions =
+            matches!(&file.manifest.family, Family::Pix2Seq(_, recipes) if recipes.caption.is_some());
+        if writes_captions && file.read_tokenizer().is_err() {
             file.tokenizer = Some(self.client.fetch(&format!("{}/{TOKENIZER_LOCATION}", self.base))?.into());
             file.read_tokenizer().map_err(Error::Download)?;
         }
@@ -72,21 +72,21 @@ impl<'a> Folder<'a> {
     }
 
     /// Fetches the small files, and refuses a checkpoint that its config does not describe.
-    pub fn survey(&mut self, staging: &Path) -> Result<Survey> {
+    fn survey(&mut self, staging: &Path) -> Result<Survey> {
         let state = self.client.save(&self.url("checkpoint"), &staging.join("checkpoint"))?;
         let prefix = bundle::prefix(&String::from_utf8_lossy(&state))?.to_owned();
         let index = format!("{prefix}.index");
         let weights = bundle::weights(&self.client.save(&self.url(&index), &staging.join(&index))?)?;
 
         let mut preset = self.model.manifest();
-        if let Architecture::Pix2seq(preset) = &mut preset.architecture {
+        if let Family::Pix2Seq(preset, _) = &mut preset.family {
             let rows = |key: &str| weights.get(key)?.shape.first().copied();
             preset.vocabulary = rows(TOKEN_EMBEDDING).unwrap_or(preset.vocabulary);
             preset.max_length = rows(POSITION_EMBEDDING).unwrap_or(preset.max_length);
         }
         let manifest = self.manifest(preset)?;
         let shapes = weights.iter().map(|(key, entry)| (key.as_str(), (&entry.shape[..], entry.range.len())));
-        crate::checkpoint::tensors::expect(&shapes.collect(), &manifest.architecture.tensors()?)?;
+        crate::checkpoint::tensors::expect(&shapes.collect(), &manifest.family.architecture().tensors()?)?;
         Ok(Survey { manifest, prefix, weights })
     }
 
@@ -129,4 +129,21 @@ fn missing_ranges(path: &Path, entries: &[&Entry]) -> Vec<Range<u64>> {
         }
     }
     ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::checkpoint::catalog::{Host, published};
+
+    #[test]
+    #[ignore = "downloads from Google's bucket; tools/test published"]
+    fn published_configs_describe_their_indexes() {
+        let failure = |model: Published| {
+            let error = Folder::new(&model).survey(tempfile::tempdir().unwrap().path()).err()?;
+            Some(format!("{}: {error}", model.name))
+        };
+        let models = published().into_iter().filter(|model| model.host() == Host::Bucket);
+        assert_eq!(Vec::from_iter(models.filter_map(failure)), [""; 0]);
+    }
 }

@@ -11,12 +11,12 @@ use serde_json::Value;
 use super::fields::Fields;
 use crate::checkpoint::catalog::detr_resnet_50;
 use crate::checkpoint::tensors::{Located, Tensors};
-use crate::checkpoint::{Labels, Manifest};
+use crate::checkpoint::{Family, Manifest};
 use crate::error::ensure;
 use crate::files::disk::{self, read_json};
-use crate::graph::config::{Architecture, Detr, ResNet, Resize, Stack};
-use crate::graph::detr::BACKBONE;
-use crate::{Error, Result};
+use crate::nets::config::{Detr, ResNet, Resize, Stack};
+use crate::nets::detr::BACKBONE;
+use crate::{Error, Labels, Result};
 
 pub fn read(folder: &Path, config: &Value) -> Result<(Manifest, Tensors)> {
     let (mut model, labels) = architecture(config).map_err(Error::within(&folder.join("config.json")))?;
@@ -33,7 +33,7 @@ pub fn read(folder: &Path, config: &Value) -> Result<(Manifest, Tensors)> {
         folder.display()
     );
     let tensors = tensors(&weights).map_err(Error::within(&weights))?;
-    Ok((Manifest { name: None, architecture: Architecture::Detr(model), tasks: None, labels }, tensors))
+    Ok((Manifest { name: None, family: Family::Detr(model), labels }, tensors))
 }
 
 fn architecture(json: &Value) -> Result<(Detr, Labels)> {

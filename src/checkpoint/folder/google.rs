@@ -4,11 +4,11 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::fields::Fields;
-use crate::Result;
-use crate::checkpoint::{Labels, Manifest};
+use crate::checkpoint::{Family, Manifest};
 use crate::error::ensure;
-use crate::graph::config::{Architecture, Backbone, Pix2Seq, Positions, Projection, ResNet, Stack};
-use crate::tasks::{Caption, Detect, Keypoints, Recipe, Recipes, Sampling, Segment, Vocabulary};
+use crate::nets::config::{Backbone, Pix2Seq, Positions, Projection, ResNet, Stack};
+use crate::tasks::{Caption, Detect, Keypoints, Recipe, Recipes, Segment, Vocabulary};
+use crate::{Labels, Result, Sampling};
 
 #[derive(Deserialize)]
 #[serde(untagged)]
@@ -17,7 +17,7 @@ enum ImageSize {
     Sides([usize; 2]),
 }
 
-pub fn manifest(json: &Value) -> Result<Manifest> {
+fn net_and_recipes(json: &Value) -> Result<(Pix2Seq, Recipes)> {
     let config = Fields::new("", json);
     let model = architecture(&config.section("model"))?;
     let tasks = match json["tasks"].as_array().filter(|tasks| !tasks.is_empty()) {
@@ -26,20 +26,22 @@ pub fn manifest(json: &Value) -> Result<Manifest> {
     };
     config.section("task").only("custom_sampling", false)?;
     let tasks = recipes(&config.section("model"), &tasks, &model)?;
+    Ok((model, tasks))
+}
 
+pub fn manifest(json: &Value) -> Result<Manifest> {
+    let (net, recipes) = net_and_recipes(json)?;
     let is_coco = ["name", "tfds_name"]
         .iter()
         .any(|key| dataset(json)[key].as_str().is_some_and(|name| name.starts_with("coco")));
     let labels = if is_coco && !has_shifted_labels(json) { Labels::coco() } else { Labels::default() };
-    Ok(Manifest { name: None, architecture: Architecture::Pix2seq(model), tasks: Some(tasks), labels })
+    Ok(Manifest { name: None, family: Family::Pix2Seq(net, recipes), labels })
 }
 
 /// A published model's config, with its `preset` filling in whatever that leaves out.
 #[cfg(feature = "download")]
 pub fn manifest_over(mut json: Value, preset: Manifest) -> Result<Manifest> {
-    let (Architecture::Pix2seq(model), Some(all)) = (&preset.architecture, preset.tasks) else {
-        unreachable!("only Pix2Seq has such a config")
-    };
+    let Family::Pix2Seq(model, all) = &preset.family else { unreachable!("only Pix2Seq has such a config") };
     ensure!(
         json.is_object() && (json["model"].is_object() || json["model"].is_null()),
         Model,
@@ -62,16 +64,16 @@ pub fn manifest_over(mut json: Value, preset: Manifest) -> Result<Manifest> {
         }
     }
 
-    let own = manifest(&json)?;
-    let tasks = own.tasks.map(|own| Recipes {
+    let (net, own) = net_and_recipes(&json)?;
+    let recipes = Recipes {
         vocabulary: own.vocabulary,
         detect: own.detect.or(all.detect),
         segment: own.segment.or(all.segment),
         keypoints: own.keypoints.or(all.keypoints),
         caption: own.caption.or(all.caption),
-    });
+    };
     let labels = if has_shifted_labels(&json) { Labels::default() } else { preset.labels };
-    Ok(Manifest { name: preset.name, architecture: own.architecture, tasks, labels })
+    Ok(Manifest { name: preset.name, family: Family::Pix2Seq(net, recipes), labels })
 }
 
 fn dataset(json: &Value) -> &Value {
@@ -104,15 +106,28 @@ fn architecture(model: &Fields) -> Result<Pix2Seq> {
         backbone: backbone(model)?,
         encoder: stack("num_encoder_layers", "")?,
         decoder: stack("num_decoder_layers", "_dec")?,
-        image_positions: model.or("pos_encoding", Positions::SinCos)?,
-        token_positions: model.or("pos_encoding_dec", Positions::Learned)?,
+        image_positions: positions(model, "pos_encoding", "sin_cos")?,
+        token_positions: positions(model, "pos_encoding_dec", "learned")?,
         class_token: model.or("use_cls_token", false)?,
-        projection: model.or("dec_proj_mode", Projection::Mlp)?,
+        projection: match model.or("dec_proj_mode", "mlp".to_owned())?.as_str() {
+            "linear" => Projection::Linear,
+            "linear_p" => Projection::LinearP,
+            "mlp" => Projection::Mlp,
+            _ => return Err(model.unsupported("dec_proj_mode")),
+        },
         shared_embedding: model.or("shared_decoder_embedding", true)?,
         output_bias: model.or("decoder_output_bias", true)?,
         vocabulary: model.required("vocab_size")?,
         max_length: model.required("max_seq_len")?,
     })
+}
+
+fn positions(model: &Fields, name: &str, default: &str) -> Result<Positions> {
+    match model.or(name, default.to_owned())?.as_str() {
+        "sin_cos" => Ok(Positions::SinCos),
+        "learned" => Ok(Positions::Learned),
+        _ => Err(model.unsupported(name)),
+    }
 }
 
 fn backbone(model: &Fields) -> Result<Backbone> {

@@ -129,9 +129,9 @@ impl Annotations {
         let mut paths: Vec<_> = self.pictures.iter().take(limit).map(stated).collect();
         if paths.contains(&None) {
             let folder = folder.ok_or_else(|| {
-                Error::Options("the pictures are needed; name their folder with --images".into())
+                Error::Options("the pictures are needed; say where they are with `folder`".into())
             })?;
-            ensure!(folder.is_dir(), Options, "{} is not a folder; check --images", folder.display());
+            ensure!(folder.is_dir(), Options, "{} is not a folder; check `folder`", folder.display());
             let files: Vec<_> = find(&[folder.to_owned()], None).into_iter().flatten().collect();
             let names = self.pictures.iter().map(|picture| picture.name.as_str());
             let fits = pair_pictures(names, files.iter().map(|file| file.to_string_lossy()));
@@ -144,7 +144,7 @@ impl Annotations {
                     Fit::Nothing => {
                         let (name, folder) = (picture.title(), folder.display());
                         return Err(Error::Dataset(format!(
-                            "{name} is in the annotations, but not in {folder}; check --images"
+                            "{name} is in the annotations, but not in {folder}; check `folder`"
                         )));
                     }
                 });

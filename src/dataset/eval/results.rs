@@ -125,7 +125,7 @@ impl Results {
         if (HIGH_CUT..1.0).contains(&lowest) {
             let lowest = (lowest * 100.0).floor() / 100.0;
             results.notes.push(format!(
-                "no result scores under {lowest:.2}; a threshold can lower the AP, so run with --conf 0"
+                "no result scores under {lowest:.2}; a threshold can lower the AP, so run with `confidence` 0"
             ));
         }
         for mut object in found.objects.into_iter().filter(|object| object.has(task)) {

@@ -117,7 +117,7 @@ impl Categories {
         ensure!(
             count < used.len() || used.is_empty() || classes.is_empty(),
             Dataset,
-            "none of the categories ({titles}) matches a class ({}); map them, as in --map CATEGORY=CLASS",
+            "none of the categories ({titles}) matches a class ({}); pair them with a `ClassMap`",
             listed(classes.iter().map(Class::title))
         );
         Ok((count > 0).then_some(titles))

@@ -75,8 +75,8 @@ impl Numbering {
         ensure!(
             missing.is_empty(),
             Dataset,
-            "{} numbers this folder's classes, and lacks {}; add them at its end, leave them out with --classes, \
-             rename them with --map, or use another folder",
+            "{} numbers this folder's classes, and lacks {}; add them at its end, leave them out with `classes`, \
+             rename them with a `ClassMap`, or use another folder",
             source.display(),
             listed(missing)
         );

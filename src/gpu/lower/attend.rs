@@ -2,7 +2,7 @@
 
 use super::projection::RowTile;
 use super::{Lowering, ROW_THREADS, placement, slot_as};
-use crate::gpu::inputs::Input;
+use crate::gpu::defines::Define;
 use crate::gpu::launch::{Element, Launch};
 use crate::graph::{Attend, Remember, Tensor};
 
@@ -31,8 +31,8 @@ impl Lowering<'_> {
         [causal, remembers]: [bool; 2],
     ) -> Launch {
         let mut launch = launch
-            .with(Input::Heads { heads: cache.heads(), head_width: cache.head_width() })
-            .with(Input::Cache { causal, remembers })
+            .define(Define::Heads { heads: cache.heads(), head_width: cache.head_width() })
+            .define(Define::Cache { causal, remembers })
             .params(&[("positions", cache.positions()), ("window", window)]);
         if let Some(cursors) = cursors {
             launch = launch.reads("cursors", slot_as(cursors, Element::Cursor));
@@ -60,7 +60,7 @@ impl Lowering<'_> {
             if op.causal { ("cache".to_owned(), 2) } else { (cache.positions().to_string(), 1) };
         let launch = self
             .row_launch("attend", tile, groups, rows)
-            .with(Input::Keys { splits, key_burst: self.loads_in_a_burst() })
+            .define(Define::Keys { splits, key_burst: self.loads_in_a_burst() })
             .params(&[("queries", op.queries())])
             .work(
                 format!("{rows}x{keys} keys"),

@@ -1,7 +1,7 @@
 //! One launch for each op.
 
 use super::{Lowering, about, placement, vectors};
-use crate::gpu::inputs::{Gather, Input};
+use crate::gpu::defines::{Define, Gather};
 use crate::gpu::launch::Launch;
 use crate::gpu::layout::octets;
 use crate::gpu::steps::MOST_ROWS;
@@ -35,12 +35,12 @@ impl Lowering<'_> {
         let mut launch = match (choice.1, self.target.capabilities.cooperative) {
             (Variant::Tile(tile), _) => {
                 Launch::new("matmul", tile.threads(), groups(tile.rows, tile.columns))
-                    .with(Input::Tile { tile })
+                    .define(Define::Tile { tile })
             }
             (Variant::CooperativeTile(tile), Some(cooperative)) => {
                 Launch::new("matmul_cooperative", tile.threads(cooperative), groups(tile.rows, tile.columns))
                     .cooperative(self.target.capabilities)
-                    .with(Input::CooperativeTile { tile })
+                    .define(Define::CooperativeTile { tile })
             }
             _ => unreachable!("a product's candidates are tiles"),
         };
@@ -53,8 +53,8 @@ impl Lowering<'_> {
         let elements = if pixels { x.channels } else { octets(x.channels) };
         let gather = window.map(|Window { size, stride, .. }| Gather { size, stride, pixels, elements });
         launch = launch
-            .with(Input::Activation { activation: op.activation })
-            .with(Input::Product { residual: op.residual.is_some(), window: gather })
+            .define(Define::Activation { activation: op.activation })
+            .define(Define::Matmul { residual: op.residual.is_some(), window: gather })
             .params(&[("rows", rows), ("column_octets", octets(columns)), ("depth_octets", depth)])
             .reads("x", self.tensor(x))
             .reads("weight", self.matrix(weight, taps))
@@ -75,7 +75,7 @@ impl Lowering<'_> {
     fn max_pool(&self, x: Tensor, window: Window, out: Tensor) -> Launch {
         let count = out.rows() * octets(x.channels);
         Launch::new("max_pool", 256, count.div_ceil(256))
-            .with(Input::Pool { size: window.size, stride: window.stride })
+            .define(Define::Pool { size: window.size, stride: window.stride })
             .params(&[("out_octets", count), ("channel_octets", octets(x.channels))])
             .params(&window_params(x, window, out))
             .reads("x", self.tensor(x))
@@ -86,7 +86,7 @@ impl Lowering<'_> {
     fn layer_norm(&self, op: &LayerNorm) -> Launch {
         Launch::new("layer_norm", 64, op.x.rows())
             .subgroups(self.target.capabilities)
-            .with(Input::norm(op))
+            .define(Define::norm(op))
             .reads("x", self.tensor(op.x))
             .reads("vectors", vectors(&[&op.norm.gain, &op.norm.shift]))
             .writes("out", self.tensor(op.out))
@@ -121,7 +121,7 @@ impl Lowering<'_> {
             (Variant::CooperativeAttention, Some(cooperative)) => {
                 Launch::new("attention_cooperative", 4 * cooperative.lanes.max(32), groups)
                     .cooperative(capabilities)
-                    .with(Input::AttentionTile { queries: QUERIES, key_tile: 32 })
+                    .define(Define::AttentionTile { queries: QUERIES, key_tile: 32 })
             }
             _ => {
                 // A thread's registers hold 32 channels of a query and of its result, with the tile's scores.
@@ -133,7 +133,7 @@ impl Lowering<'_> {
                 let key_tile = if head_width <= 32 { 16 } else { 8 };
                 Launch::new("attention", QUERIES * team, groups)
                     .subgroups(Capabilities { subgroups: team > 1, ..capabilities })
-                    .with(Input::AttentionTile { queries: QUERIES, key_tile })
+                    .define(Define::AttentionTile { queries: QUERIES, key_tile })
             }
         };
 
@@ -141,7 +141,7 @@ impl Lowering<'_> {
         let label = format!("{}x{}x{}", out.rows(), keys.tokens(), out.channels);
         let bytes = 2 * self.bytes(&[out]) * (out.rows() + keys.rows()) / out.rows();
         let launch = launch
-            .with(Input::Heads { heads: op.heads, head_width })
+            .define(Define::Heads { heads: op.heads, head_width })
             .params(&[("queries", op.queries()), ("keys", keys.tokens())])
             .params(&placement(["query_row_octets", "query_first_octet"], op.query))
             .params(&placement(["keys_row_octets", "keys_first_octet"], op.keys))

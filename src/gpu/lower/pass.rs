@@ -1,7 +1,7 @@
 //! A decoder's pass, with each block's ops fused into as few dispatches as its plan says.
 
 use super::{Lowering, about, vectors};
-use crate::gpu::inputs::{Input, Projection, RowSource};
+use crate::gpu::defines::{Define, Projection, RowSource};
 use crate::gpu::launch::{Element, Launch, Source};
 use crate::gpu::layout::octets;
 use crate::gpu::steps::{RowStep, StepShape};
@@ -169,7 +169,7 @@ impl Lowering<'_> {
         let tile = self.row_tile(step.rows.min(block.rows()), slice.max(block.channels() / 8));
         let launch = self
             .row_launch("mlp", tile, block.rows().div_ceil(tile.rows) * slices, block.rows())
-            .with(Input::Activation { activation: block.inner.activation });
+            .define(Define::Activation { activation: block.inner.activation });
         let inner = self.shared(weight, tile, [block.channels() / 8, 8 * slice]);
         let launch = opening(self.with_weight(launch, inner, weight, block.rows()), block, next);
         self.close_within(launch, block, slice);
@@ -183,8 +183,8 @@ impl Lowering<'_> {
 
     fn normed_product(&self, stream: Stream, norm: &LayerNorm, op: &Matmul) -> Launch {
         self.project(&op.linear.weight, op.out.rows(), 1, 4 * stream.parts * norm.x.channels)
-            .with(Input::Source { source: RowSource::Stream })
-            .with(Input::Activation { activation: op.activation })
+            .define(Define::Source { source: RowSource::Stream })
+            .define(Define::Activation { activation: op.activation })
             .writes("out", self.tensor(op.out))
     }
 
@@ -204,12 +204,12 @@ impl Lowering<'_> {
             |row_bytes: usize| self.project(&op.linear.weight, block.rows(), parts, row_bytes / parts);
         let launch = match shares {
             Some((slot, splits, heads)) => project(4 * splits * block.channels())
-                .with(Input::Source {
+                .define(Define::Source {
                     source: RowSource::Shares { splits, heads, head_width: block.channels() / heads },
                 })
                 .reads("x", (Source::Slot(slot), Element::Octet)),
             None => project(self.bytes(&[op.x]) / block.rows())
-                .with(Input::Source { source: RowSource::Rows })
+                .define(Define::Source { source: RowSource::Rows })
                 .reads("x", self.tensor(op.x)),
         };
         self.plan.body.push(launch.writes("out", (Source::Slot(next.slot), Element::Octet)));
@@ -224,8 +224,8 @@ impl Lowering<'_> {
 
 fn with_stream(launch: Launch, stream: Stream, norm: &LayerNorm, carries: bool) -> Launch {
     launch
-        .with(Input::norm(norm))
-        .with(Input::Stream { parts: stream.parts, carries })
+        .define(Define::norm(norm))
+        .define(Define::Stream { parts: stream.parts, carries })
         .reads("stream", (Source::Slot(stream.slot), Element::Quad))
 }
 

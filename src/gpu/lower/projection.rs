@@ -1,7 +1,7 @@
 //! How a workgroup shares out a few rows times a weight, within its memory. `shaders/common/projection.wgsl` reads this.
 
 use super::{Lowering, ROW_THREADS};
-use crate::gpu::inputs::{Input, Projection};
+use crate::gpu::defines::{Define, Projection};
 use crate::gpu::launch::Launch;
 use crate::gpu::layout::octets;
 use crate::gpu::steps::MOST_ROWS;
@@ -47,7 +47,7 @@ impl Lowering<'_> {
     pub fn row_launch(&self, shader: &'static str, tile: RowTile, groups: usize, rows: usize) -> Launch {
         Launch::new(shader, ROW_THREADS, groups)
             .subgroups(self.target.capabilities)
-            .with(Input::Rows { rows: tile.rows, input_octets: tile.octets })
+            .define(Define::Rows { rows: tile.rows, input_octets: tile.octets })
             .params(&[("rows", rows)])
     }
 
@@ -96,14 +96,14 @@ impl Lowering<'_> {
         weight: &Weight,
         rows: usize,
     ) -> Launch {
-        self.multiplying(launch.with(Input::Weight { weight: projection }), "weight", weight, rows)
+        self.multiplying(launch.define(Define::Weight { weight: projection }), "weight", weight, rows)
     }
 
     /// Adds a block's last projection, of which each workgroup has `depth` octets. One thread takes each column whole.
     pub fn with_last_weight(&self, launch: Launch, depth: usize, weight: &Weight, rows: usize) -> Launch {
         let threads = [weight.columns.div_ceil(ROW_THREADS), weight.columns.min(ROW_THREADS), 1];
         let last_weight = self.projection(weight, [depth, weight.columns], threads);
-        self.multiplying(launch.with(Input::LastWeight { last_weight }), "last_weight", weight, rows)
+        self.multiplying(launch.define(Define::LastWeight { last_weight }), "last_weight", weight, rows)
     }
 
     fn multiplying(&self, mut launch: Launch, name: &'static str, weight: &Weight, rows: usize) -> Launch {

@@ -1,7 +1,7 @@
 //! The launches at either end of a pass: embedding a window, sampling, and settling.
 
 use super::{Lowering, ROW_THREADS, slot_as};
-use crate::gpu::inputs::Input;
+use crate::gpu::defines::Define;
 use crate::gpu::launch::{Element, Launch, Source};
 use crate::graph::sequence::Record;
 use crate::graph::{Embed, Sample};
@@ -25,7 +25,7 @@ impl Lowering<'_> {
         let drawn = (Source::Slot(self.temporary(rows * size_of::<Record>())), Element::Record);
         let sample = Launch::new("sample", ROW_THREADS, rows)
             .subgroups(self.target.capabilities)
-            .with(Input::Vocabulary { vocabulary })
+            .define(Define::Vocabulary { vocabulary })
             .params(&[("window", op.logits.tokens()), ("length", op.records.tokens())])
             .reads("logits", slot_as(op.logits, Element::Quad))
             .reads("settings", slot_as(op.sampler, Element::Sampler))
@@ -44,8 +44,8 @@ impl Lowering<'_> {
 
     fn embedding(&self, op: &Embed, settles: bool) -> Launch {
         Launch::new("embed", ROW_THREADS, op.out.batch)
-            .with(Input::Vocabulary { vocabulary: op.table.columns })
-            .with(Input::Embedding { width: op.out.channels, settles })
+            .define(Define::Vocabulary { vocabulary: op.table.columns })
+            .define(Define::Embedding { width: op.out.channels, settles })
             .params(&[("window", op.out.tokens()), ("length", op.records.tokens())])
             .reads("table", self.matrix(&op.table, 1))
             .reads("positions", self.tensor(op.positions))

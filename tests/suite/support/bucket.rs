@@ -5,8 +5,6 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use pix2seq_wgpu::checkpoint::bundle::masked_checksum;
-use pix2seq_wgpu::graph::Store;
 use prost::encoding::encode_varint;
 
 use super::standin::StandIn;
@@ -93,6 +91,11 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     stream.write_all(&body[..length])
 }
 
+/// As TensorFlow stores a checksum.
+fn masked_checksum(bytes: &[u8]) -> u32 {
+    super::checksum(bytes).rotate_right(15).wrapping_add(0xa282_ead8)
+}
+
 fn varints(numbers: &[usize]) -> Vec<u8> {
     let mut bytes = vec![];
     numbers.iter().for_each(|&number| encode_varint(number as u64, &mut bytes));
@@ -130,15 +133,11 @@ pub fn checkpoint(name: &str, folder: &str) -> Files {
         entries.push((format!("model/{key}/.ATTRIBUTES/VARIABLE_VALUE"), entry));
         data.extend_from_slice(bytes);
     };
-    for (index, tensor) in weights.tensors().enumerate() {
+    for (index, (key, row)) in weights.0.iter().enumerate() {
         if index % weights.0.len().div_ceil(3) == 0 {
-            add(
-                format!("{}/.OPTIMIZER_SLOT/optimizer/m", tensor.key),
-                &[SLOT_BYTES / 4],
-                &vec![0xff; SLOT_BYTES],
-            );
+            add(format!("{key}/.OPTIMIZER_SLOT/optimizer/m"), &[SLOT_BYTES / 4], &vec![0xff; SLOT_BYTES]);
         }
-        add(tensor.key.clone(), &tensor.shape, bytemuck::cast_slice(&weights.values(&tensor)));
+        add(key.clone(), &row.shape, bytemuck::cast_slice(&row.values()));
     }
 
     let mut index = vec![];

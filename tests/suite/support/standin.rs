@@ -1,9 +1,6 @@
 //! The full-size fixtures' weights, from the formula in `benches/peers/standin.py`.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-
-use pix2seq_wgpu::graph::{Store, Stored};
 
 use super::fixture;
 
@@ -34,21 +31,16 @@ impl StandIn {
         };
         Self(table.lines().skip(1).map(row).collect())
     }
-
-    pub fn tensors(&self) -> impl Iterator<Item = Stored> {
-        self.0.iter().map(|(key, row)| Stored { key: key.clone(), shape: row.shape.clone() })
-    }
 }
 
-impl Store for StandIn {
-    fn values(&self, tensor: &Stored) -> Cow<'_, [f32]> {
-        let row = &self.0[&tensor.key];
+impl Row {
+    pub fn values(&self) -> Vec<f32> {
         let value = |index: u32| {
-            let mut x = index.wrapping_add(row.seed);
+            let mut x = index.wrapping_add(self.seed);
             x = (x ^ (x >> 16)).wrapping_mul(0x7FEB_352D);
             x = (x ^ (x >> 15)).wrapping_mul(0x846C_A68B);
-            row.centre + row.scale * (((x ^ (x >> 16)) >> 8) as f32 / (1 << 23) as f32 - 1.0)
+            self.centre + self.scale * (((x ^ (x >> 16)) >> 8) as f32 / (1 << 23) as f32 - 1.0)
         };
-        (0..tensor.values() as u32).map(value).collect()
+        (0..self.shape.iter().product::<usize>() as u32).map(value).collect()
     }
 }

@@ -1,0 +1,145 @@
+//! The values that are compiled into a kernel. Each field is a variable of the same name in the shaders' templates.
+
+use serde::Serialize;
+
+use super::variants::{CooperativeTile, Tile};
+use crate::graph::Activation;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(untagged)]
+pub enum Define {
+    Activation {
+        activation: Activation,
+    },
+    /// How many neighbouring threads can always exchange values by shuffles.
+    Shuffles {
+        lanes: usize,
+    },
+    Fragments {
+        fragments: Fragments,
+    },
+    Heads {
+        heads: usize,
+        head_width: usize,
+    },
+    /// A LayerNorm. `epsilon` is a WGSL literal.
+    Norm {
+        width: usize,
+        epsilon: String,
+    },
+
+    Matmul {
+        residual: bool,
+        window: Option<Gather>,
+    },
+    Tile {
+        tile: Tile,
+    },
+    CooperativeTile {
+        tile: CooperativeTile,
+    },
+    Pool {
+        size: usize,
+        stride: usize,
+    },
+    /// The queries of a workgroup, and the keys that it takes at a time.
+    AttentionTile {
+        queries: usize,
+        key_tile: usize,
+    },
+
+    /// The rows of a decoder kernel's workgroup, and the longest that it keeps in workgroup memory.
+    Rows {
+        rows: usize,
+        input_octets: usize,
+    },
+    /// The parts that the residual stream comes in, and whether the kernel starts the next one.
+    Stream {
+        parts: usize,
+        carries: bool,
+    },
+    Weight {
+        weight: Projection,
+    },
+    LastWeight {
+        last_weight: Projection,
+    },
+    Source {
+        source: RowSource,
+    },
+    Cache {
+        causal: bool,
+        remembers: bool,
+    },
+    /// The workgroups that share a head's keys, and the keys that a thread loads at once.
+    Keys {
+        splits: usize,
+        key_burst: usize,
+    },
+    Vocabulary {
+        vocabulary: usize,
+    },
+    Embedding {
+        width: usize,
+        settles: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Fragments {
+    pub side: usize,
+    /// The size of every subgroup, unless the driver may choose among several.
+    pub fixed_lanes: Option<usize>,
+}
+
+/// How a convolution gathers its rows from a picture.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Gather {
+    pub size: usize,
+    pub stride: usize,
+    /// Whether the picture is unpadded f32, as a model's input is.
+    pub pixels: bool,
+    /// In each cell: values if `pixels`, and otherwise octets.
+    pub elements: usize,
+}
+
+/// What the `project` kernel multiplies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum RowSource {
+    Stream,
+    Rows,
+    /// Attention's results over `splits` runs of keys, still to be merged.
+    Shares {
+        splits: usize,
+        heads: usize,
+        head_width: usize,
+    },
+}
+
+/// How a workgroup's threads share out its part of a weight.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+pub struct Projection {
+    /// The workgroup's part, and then the whole weight.
+    pub depth_octets: usize,
+    pub columns: usize,
+    pub all_depth_octets: usize,
+    pub all_columns: usize,
+    /// The part's columns come in runs of this many, whose starts are `gap` apart.
+    pub run: usize,
+    pub gap: usize,
+    /// Columns to a thread.
+    pub each: usize,
+    /// Threads across the columns, and down the depth.
+    pub lanes: usize,
+    pub slices: usize,
+    /// Octets of depth to a thread, and how many of them it loads at once.
+    pub steps: usize,
+    pub burst: usize,
+}
+
+impl Define {
+    pub fn norm(op: &crate::graph::LayerNorm) -> Self {
+        Self::Norm { width: op.x.channels, epsilon: format!("{:e}", op.norm.epsilon) }
+    }
+}

@@ -1,0 +1,5 @@
+mod counts;
+mod detr;
+mod fixtures;
+mod published;
+mod windows;

@@ -1,0 +1,29 @@
+//! Reading pictures as a viewer shows them, drawing on them, and encoding them.
+
+mod decode;
+mod depth;
+mod draw;
+#[cfg(feature = "datasets")]
+mod encode;
+#[cfg(not(target_family = "wasm"))]
+mod file;
+#[cfg(feature = "datasets")]
+mod find;
+mod jpeg;
+mod resize;
+mod text;
+mod tiff;
+
+pub(crate) use decode::check_size;
+pub use decode::{MAX_PIXELS, Picture, decode};
+pub(crate) use depth::flatten;
+pub use draw::draw;
+#[cfg(feature = "datasets")]
+pub(crate) use draw::draw_truth;
+#[cfg(not(target_family = "wasm"))]
+pub use file::{Header, is_picture, open, read};
+#[cfg(feature = "datasets")]
+pub(crate) use find::has_common_extension;
+#[cfg(feature = "datasets")]
+pub use find::{find, is_candidate};
+pub(crate) use resize::{Frame, Region, letterbox, resize};

@@ -1,0 +1,67 @@
+//! Runs a probe in a child process, where a driver that crashes or hangs does no harm.
+
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
+use std::time::Duration;
+
+use super::probe::{Probe, Verdict};
+
+/// Tells a child which probe to run, in JSON.
+const PROBE_VARIABLE: &str = "PIX2SEQ_DRIVER_PROBE";
+/// Starts each of a child's reports, since drivers print things too. An `Option<Verdict>` follows: none is progress.
+const REPORT: &str = "pix2seq-wgpu probe: ";
+
+/// The probe's verdict. A child that reports nothing for `patience` seconds has hung.
+pub fn run(program: &Path, probe: &Probe, patience: u32) -> io::Result<Verdict> {
+    let mut child = Command::new(program)
+        .env(PROBE_VARIABLE, serde_json::to_string(probe)?)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let (output, (sender, reports)) = (child.stdout.take().expect("it is piped"), mpsc::channel());
+    std::thread::spawn(move || {
+        for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+            if let Some(Ok(report)) = line.strip_prefix(REPORT.as_bytes()).map(serde_json::from_slice) {
+                _ = sender.send(report);
+            }
+        }
+    });
+    let verdict = wait(&reports, patience);
+    _ = child.kill();
+    // A process that is stuck in a driver can take a long time to die.
+    std::thread::spawn(move || child.wait());
+    Ok(verdict)
+}
+
+fn wait(reports: &Receiver<Option<Verdict>>, patience: u32) -> Verdict {
+    // Counted a second at a time, so that time spent suspended is not taken for a hang.
+    let mut silent_seconds = 0;
+    while silent_seconds < patience {
+        match reports.recv_timeout(Duration::from_secs(1)) {
+            Ok(Some(verdict)) => return verdict,
+            Ok(None) => silent_seconds = 0,
+            Err(RecvTimeoutError::Timeout) => silent_seconds += 1,
+            Err(RecvTimeoutError::Disconnected) => {
+                return Verdict::Failed("the driver crashed on them".into());
+            }
+        }
+    }
+    Verdict::Failed(format!("the driver hung on them for {patience} s"))
+}
+
+/// In a child, runs its probe and exits. In any other process, does nothing.
+pub fn serve() {
+    let Ok(probe) = std::env::var(PROBE_VARIABLE) else { return };
+    let probe: Probe = serde_json::from_str(&probe).expect("only a parent sets this variable");
+    // The input closes when the parent dies, and a hung child must not outlive it.
+    std::thread::spawn(|| {
+        _ = io::copy(&mut io::stdin(), &mut io::sink());
+        std::process::exit(1)
+    });
+    let report = |verdict: Option<Verdict>| println!("\n{REPORT}{}", serde_json::json!(verdict));
+    report(Some(probe.run(|| report(None))));
+    std::process::exit(0)
+}
