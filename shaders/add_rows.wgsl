@@ -1,4 +1,5 @@
-// Adds one table to every item of a batch. Items shorter than the table line up with its end.
+// Adds one table, such as position codes, to every item of a batch. An item that is shorter than the table lines up
+// with the table's end, and the rows before it (a class token's) get the table's values alone.
 //   x      [batch, item]
 //   table  [length]
 //   out    [batch, length]

@@ -1,9 +1,13 @@
-// A decoder's attention over a cache. A workgroup takes one head of a tile of rows, over one of `splits` runs of keys.
+// The decoder's attention over cached keys and values. A workgroup takes one head of a tile of up to 8 rows. A head's
+// keys may be divided into `splits` ranges, each with its own workgroup.
 //
-// With a `weight` it starts from the residual stream, and makes its own queries. If it also `remembers`, it
-// makes keys and values too, and the tile is a sequence's whole window. Otherwise it is given `query` [rows, ..].
-// With a `last_weight` it ends the block, and writes its head's part of the next stream. Otherwise it writes
-// `out` [rows, width], or with several splits [splits, rows, heads, head + 1], for `project` to merge.
+// The projections on either side can be fused in.
+// Input: with a `weight`, it normalises the residual stream and projects its own queries. If it also `remembers`, it
+// projects keys and values too and writes them to the cache; the tile is then a sequence's whole window. With no
+// `weight`, it reads `query` [rows, ..].
+// Output: with a `last_weight`, it applies its head's rows of the output projection, and writes that part of the next
+// stream (see `common/stream.wgsl`). Otherwise it writes `out` [rows, width] or, with several splits, a `Share` for
+// each split, [splits, rows, heads, head octets + 1], which `project` merges.
 #include "common/rows.wgsl"
 #include "common/cache.wgsl"
 #include "common/attend_keys.wgsl"
@@ -14,7 +18,7 @@ const SPLITS = {{ splits }}u;
 #include "common/stream.wgsl"
 #include "common/shared_projection.wgsl"
 
-// The octet of its row's query that this thread attends with.
+// Returns the octet of its row's query that this thread attends with. New keys and values go to the cache on the way.
 fn make_query(tile: Tile, head: u32, carries: bool) -> Octet {
     const PROJECTED_OCTETS = {{ weight.columns // 8 }}u;
     let origin = Origin(0u, 8u * head * HEAD_OCTETS);
@@ -51,7 +55,7 @@ fn make_query(tile: Tile, head: u32, carries: bool) -> Octet {
 #include "common/last_projection.wgsl"
 #endif
 
-// How many of a run of `keys` a row sees. A finished sequence sees none, and so costs no reads.
+// How many of this split's `keys` a row attends to. A finished sequence attends to none, which saves reading them.
 fn visible_keys(row: u32, keys: u32) -> u32 {
     let cursor = cursors[row / params.window];
 #if causal
@@ -63,7 +67,7 @@ fn visible_keys(row: u32, keys: u32) -> u32 {
 }
 
 fn run(group: u32) {
-    // Neighbouring workgroups take the same keys to different rows, and so find them in the cache.
+    // Neighbouring workgroups read the same keys for different rows, so those reads tend to hit the GPU's cache.
     let tiles = (params.queries + ROWS - 1u) / ROWS;
     let split = group / tiles % SPLITS;
     let head = group / tiles / SPLITS % HEADS;

@@ -1,5 +1,5 @@
-// Tiled attention on plain arithmetic. A thread holds its share of a query and of the result in registers.
-// A wide head is shared by a team, which adds up its scores with shuffles.
+// Tiled attention without tensor cores. A thread holds its channels of one query and of its result in registers. A wide
+// head is divided among a team of threads, which add up their partial dot products with subgroup shuffles.
 #include "common/attention_tiles.wgsl"
 #include "common/shuffle.wgsl"
 #set team = threads // queries

@@ -1,6 +1,6 @@
-// Tiled attention on tensor cores. Each of four subgroups holds sixteen queries and their results as fragments.
-// Fragments have no element access, so scores and weights pass through workgroup memory, where a query's team shares
-// its softmax.
+// Tiled attention on tensor cores. Each of four subgroups holds sixteen queries and their results as fragments. WGSL
+// cannot index a fragment's elements, so scores and softmax weights pass through workgroup memory, where the team of
+// threads that serves a query computes its softmax.
 #include "common/attention_tiles.wgsl"
 #include "common/fragments.wgsl"
 #set team = threads // queries
@@ -13,14 +13,16 @@
 
 const WARPS = QUERIES / 16u;
 
-// Every operand runs along its product's depth, so the values are transposed. The padding spreads rows over the
-// memory banks. Each array is a multiple of 16 bytes long, which keeps them all aligned as Vulkan requires.
+// Each operand is stored with its product's depth contiguous, so the values are transposed: [channel][key]. The padding
+// spreads rows over the memory banks. Each array is a multiple of 16 bytes long, which keeps them all aligned as Vulkan
+// requires.
 const KEY_ROW_VALUES = 8u * HEAD_OCTETS + 8u;
 const HALF_ROW_VALUES = KEYS + 8u;
 const FLOAT_ROW_VALUES = KEYS + 4u;
 var<workgroup> key_tile: array<f16, KEYS * KEY_ROW_VALUES>;
 var<workgroup> value_tile: array<f16, 8u * HEAD_OCTETS * HALF_ROW_VALUES>;
-// [query][key]. Queries come in and results go out the same way, in strips of `KEYS` channels.
+// Softmax weights (f16) and scores (f32), as [query][key]. The same two arrays carry the queries into their fragments
+// and the results out of theirs, in strips of `KEYS` channels.
 var<workgroup> half_rows: array<f16, QUERIES * HALF_ROW_VALUES>;
 var<workgroup> float_rows: array<f32, QUERIES * FLOAT_ROW_VALUES>;
 
@@ -36,20 +38,21 @@ fn stage_value(key: u32, octet: u32, halves: Halves) {
 #endfor
 }
 
-// Writes an octet of this thread's query's row.
+// Writes one octet of `half_rows`, in the row of this thread's query.
 fn set_halves(octet: u32, halves: Halves) {
 #for i in range(8)
     half_rows[thread / TEAM * HALF_ROW_VALUES + 8u * octet + {{ i }}u] = halves[{{ i // 4 }}][{{ i % 4 }}];
 #endfor
 }
 
-// An online softmax rescales its results whenever a query's highest score, its peak, rises. That is slow for
-// fragments, so it waits until a score is this far above the peak. Weights then reach 2^8, which f16 holds.
+// An online softmax rescales its results whenever a query's highest score, its peak, rises. Fragments can only be
+// rescaled through workgroup memory, which is slow, so that is put off until a score is this far above the peak.
+// Weights then reach 2^8, which f16 holds.
 const SLACK = 8.0;
-// Whether some query's score has passed that. Only the first element is used; four keep the next array aligned.
+// Set when some query has a score above its peak plus `SLACK`. Only element 0 is used; four keep the arrays aligned.
 var<workgroup> stale: array<atomic<u32>, 4>;
 
-// The `index`th of the octets that this thread looks after in its query's row.
+// A team deals out the octets of its query's row in turn. This is the `index`th that falls to this thread.
 fn own_octet(index: u32) -> u32 {
     return index * TEAM + thread % TEAM;
 }
@@ -118,7 +121,7 @@ fn run(group: u32) {
     workgroupBarrier();
 #endfor
 
-    // The peak is the same throughout a team, and the total is each thread's own.
+    // All threads of a team hold the same `peak`. Each has its own `total`, the sum of the weights that it computed.
     var peak = LOWEST;
     var total = 0.0;
     for (var start = 0u; start < params.keys; start += KEYS) {
@@ -194,7 +197,7 @@ fn run(group: u32) {
         workgroupBarrier();
     }
 
-    // The team's totals meet in the padding of its row.
+    // A team adds up its threads' totals through the padding at the end of its row.
     let totals = thread / TEAM * FLOAT_ROW_VALUES + KEYS;
     float_rows[totals + thread % TEAM] = total;
 #for strip in strips

@@ -1,5 +1,6 @@
-// Embeds a sequence's window, a sequence to a workgroup. At the end of a pass it first `settles` what was drawn,
-// as `Cursor::settle` in `src/graph/sequence.rs` does.
+// Embeds each sequence's window (its last settled token and the drafts after it), one workgroup to a sequence.
+// With `settles` it runs at the end of a pass, and first settles the pass's samples: it accepts those that were
+// computed from correct drafts, and moves the cursor past them, as `Cursor::settle` in `src/graph/sequence.rs` does.
 //   drawn      [sequences, window], from `sample`
 //   records    [sequences, length]
 //   table      [width in octets, vocabulary]; the logits' product reads the same buffer
@@ -8,7 +9,7 @@
 const ROW_OCTETS = {{ (width + 7) // 8 }}u;
 var<workgroup> tokens: array<u32, MAX_WINDOW>;
 
-// The token at a position, or where there is not even a draft yet, the one a `period` earlier.
+// The token or draft at a position. Where there is neither yet, it guesses the token one `period` earlier.
 fn token_at(sequence: u32, position: u32, period: u32) -> u32 {
     var earlier = position;
     var token = records[sequence * params.length + earlier].token;
@@ -20,7 +21,7 @@ fn token_at(sequence: u32, position: u32, period: u32) -> u32 {
 }
 
 #if settles
-// One bit for each row whose sample equals the draft that the next row took in.
+// Bit i is set if row i's sample equals the draft that row i + 1 had as its input.
 var<workgroup> confirmed: atomic<u32>;
 
 fn settle(sequence: u32, before: Cursor) -> Cursor {

@@ -9,7 +9,7 @@ const ROW_OCTETS = (WIDTH + 7u) / 8u;
 
 var<workgroup> partials: array<f32, 2u * THREADS>;
 
-// Octet `column` of a row less the mean, with zeros past the row's end.
+// Subtracts the mean from `x`, which is octet `column` of a row, and keeps the padding past the row's end at zero.
 fn centre(x: Octet, mean: f32, column: u32) -> Octet {
     let channel = 8u * column + vec4(0u, 1u, 2u, 3u);
     return Octet(

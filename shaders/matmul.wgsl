@@ -1,5 +1,5 @@
-// The matrix product on plain arithmetic: each thread keeps `thread_rows` × 8 sums in registers.
-// Small tiles also split each step's depth among `slices` of the workgroup.
+// The matrix product without tensor cores: each thread keeps `thread_rows` × 8 sums in registers. Small tiles also
+// split each step's depth among `slices` groups of threads, whose sums are added at the end.
 #extends "common/matmul_tiles.wgsl"
 
 #block storage
@@ -8,11 +8,11 @@ const ROW_THREADS = ROWS / {{ tile.thread_rows }}u;
 const SLICE_THREADS = ROW_THREADS * COLUMN_OCTETS;
 const SLICE_QUADS = 2u * DEPTH_OCTETS / SLICES;
 
-// x as [quad of depth][row], then the weight as [quad of depth][place in an octet of columns][that octet].
+// `tiles` holds x as [quad of depth][row], and then the weight as [quad of depth][column % 8][column / 8].
 const X_QUADS = 2u * DEPTH_OCTETS * ROWS;
 var<workgroup> tiles: array<vec4<f32>, X_QUADS + 16u * DEPTH_OCTETS * COLUMN_OCTETS>;
 
-// Spreads the octets of one row, which neighbouring threads stage, over the memory banks.
+// Neighbouring threads store the octets of one row. An XOR of the row with this spreads them over the memory banks.
 fn swizzle(octet: u32) -> u32 {
     return (octet * max(8u / DEPTH_OCTETS, 1u)) % 8u;
 }
@@ -24,7 +24,7 @@ fn stage_x(row: u32, octet: u32, fetched: Fetched) {
     tiles[index + ROWS] = value[1];
 }
 
-// The exclusive or spreads neighbouring columns over the memory banks.
+// The index in `tiles` of column `8 * columns_octet + place`. The XOR spreads neighbouring columns over the banks.
 fn weight_index(quad: u32, columns_octet: u32, place: u32) -> u32 {
     return X_QUADS + (8u * quad + place) * COLUMN_OCTETS + (columns_octet ^ (place % COLUMN_OCTETS));
 }

@@ -7,13 +7,14 @@ const WARPS = {{ tile.warps[0] * tile.warps[1] }}u;
 const WARP_ROWS = ROWS / {{ tile.warps[0] }}u;
 const WARP_COLUMNS = 8u * COLUMN_OCTETS / {{ tile.warps[1] }}u;
 
-// Both tiles run along the depth, which is how every tensor core wants its operands.
-// An extra octet on each row keeps a fragment's rows in different memory banks.
+// Both tiles have the depth contiguous, which is how tensor cores want their operands. An extra octet on each row keeps
+// a fragment's rows in different memory banks.
 const TILE_ROW_VALUES = 8u * DEPTH_OCTETS + 8u;
 var<workgroup> x_tile: array<f16, ROWS * TILE_ROW_VALUES>;
 var<workgroup> weight_tile: array<f16, 8u * COLUMN_OCTETS * TILE_ROW_VALUES>;
 
-// Fragments have no element access, so sums leave through here, a strip of each block at a time.
+// WGSL cannot index a fragment's elements, so the sums reach the epilogue through `strips`, `SIDE` rows of each
+// subgroup's block at a time.
 const STRIP_ROWS = {{ tile.warps[0] }}u * SIDE;
 const STRIP_ROW_VALUES = 8u * COLUMN_OCTETS + 4u;
 var<workgroup> strips: array<f32, STRIP_ROWS * STRIP_ROW_VALUES>;

@@ -2,7 +2,7 @@
 //   x    [batch, height, width, channels]
 //   out  [batch, out_height, out_width, channels]
 
-// Keeps whichever is not finite, so that an overflow stays visible.
+// A maximum that passes on a NaN or an infinity, so that an f16 overflow reaches the logits.
 fn larger(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
     return select(a, select(b, max(a, b), is_finite(b)), is_finite(a));
 }

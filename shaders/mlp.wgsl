@@ -1,5 +1,5 @@
-// A decoder's MLP block in one dispatch. Each workgroup takes a tile of rows through one slice of the hidden
-// channels, and writes its part of the next stream.
+// The decoder's MLP block in one dispatch. Each workgroup takes a tile of rows through the LayerNorm and both products,
+// for one slice of the hidden channels, and writes that slice's part of the next stream (see `common/stream.wgsl`).
 //   weight       [width, hidden]
 //   last_weight  [hidden, width]
 #include "common/rows.wgsl"

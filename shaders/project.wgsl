@@ -4,7 +4,8 @@
 //   "rows"    x [rows, depth]. A long depth is split among workgroups.
 //   "shares"  x [splits, rows, heads, head + 1], from `attend`: results over runs of keys, each with the
 //             logarithm of its softmax's denominator, by which they are weighed.
-// The last two end a block, and write parts of the next stream.
+// With "rows" or "shares" it is a block's output projection, and writes parts of the next stream
+// (`common/stream.wgsl`).
 #include "common/rows.wgsl"
 #include "common/projection.wgsl"
 #include "common/shared_projection.wgsl"
@@ -69,7 +70,7 @@ fn finish(row: u32, octet: u32, part: u32, sum: Octet) {
 
 fn run(group: u32) {
     const ACROSS = (OUT_OCTETS + TILE_OCTETS - 1u) / TILE_OCTETS;
-    // Neighbouring workgroups take the same weights to different rows, and so find them in the cache.
+    // Neighbouring workgroups read the same weights for different rows, so those reads tend to hit the GPU's cache.
     let tiles = (params.rows + ROWS - 1u) / ROWS;
     let tile = tile_at(group % tiles, 0u, params.rows);
     let part = group / tiles / ACROSS;
@@ -82,7 +83,7 @@ fn run(group: u32) {
     let bias = bias_at(min(octet, OUT_OCTETS - 1u));
     normalize_stream(tile, origin.column == 0u);
 #else
-    // The block's last bias is already in part 0.
+    // The block's first dispatch has already added this product's bias to part 0 of the next stream.
     let bias = Octet();
     stage_x(tile, origin.octet);
 #endif

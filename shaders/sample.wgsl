@@ -1,9 +1,10 @@
-// Samples the successor of one row of a window, and scores the best class. `embed` then decides what is settled.
+// Samples the next token from one row of logits, a row to a workgroup, and finds that row's most probable class. The
+// results go to `drawn`, and `embed` then decides which of them are settled.
 //
-// Nothing is sorted. Every token gets an exponential variate from a hash, and the greatest weight / variate
-// wins, which is an exact draw. If the winner lies outside the nucleus, so does every token that is no better,
-// and the race is run again among the rest. The result is the race's winner within the nucleus, whatever
-// order sums are taken in, and at top-p 0.4 it takes about three rounds.
+// Nothing is sorted. Each token gets an exponential random variate from a hash, and the token with the greatest weight
+// / variate wins this "race", which is an exact draw from the softmax. If the winner lies outside the top-p nucleus, so
+// does every token whose logit is no higher, and the race is rerun among the rest with the same variates. The result is
+// the race's winner within the nucleus, whatever order sums are taken in. At top-p 0.4 it takes about three rounds.
 //   logits   [sequences, window, vocabulary], as quads
 //   records  [sequences, length]
 //   drawn    [sequences, window]
@@ -49,13 +50,13 @@ fn own_logits(row: u32, index: u32) -> vec4<f32> {
 #endif
 }
 
-// Adds the tokens that are `allowed` and exist to a tally.
+// Adds four tokens to a tally, skipping those that are not `allowed` or lie past the vocabulary.
 fn count_in(tally: Tally, token: vec4<u32>, allowed: vec4<bool>, sum: vec4<f32>, key: vec4<f32>) -> Tally {
     let counts = allowed & (token < vec4(VOCABULARY));
     var result = tally;
     result.sum += dot(select(vec4(0.0), sum, counts), ONES);
 #for i in range(4)
-    // A thread meets its tokens in order, so the first of equals stays.
+    // A thread visits its tokens in ascending order, so the lowest token wins a tie.
     if counts[{{ i }}] && key[{{ i }}] > result.key {
         result = Tally(result.sum, key[{{ i }}], token[{{ i }}]);
     }
@@ -63,7 +64,7 @@ fn count_in(tally: Tally, token: vec4<u32>, allowed: vec4<bool>, sum: vec4<f32>,
     return result;
 }
 
-// The best token, and how many logits are not finite.
+// Tallies the highest logit and its token. The sum counts the logits that are not finite.
 fn survey(row: u32, banned: u32) -> Tally {
     var own = EMPTY;
     for (var index = 0u; index < OWN_QUADS; index++) {
@@ -74,7 +75,7 @@ fn survey(row: u32, banned: u32) -> Tally {
     return tally_all(own);
 }
 
-// The best class token, and the softmax's denominator.
+// Tallies the highest logit among the class tokens. The sum is the softmax's denominator over all but `banned`.
 fn classify(row: u32, banned: u32, peak: f32) -> Tally {
     var own = EMPTY;
     for (var index = 0u; index < OWN_QUADS; index++) {
@@ -86,13 +87,13 @@ fn classify(row: u32, banned: u32, peak: f32) -> Tally {
     return tally_all(own);
 }
 
-// Maps floats to integers in the same order, with both zeros alike.
+// Maps floats to integers that sort in the same order. +0 and -0 map to the same one.
 fn ordered(value: vec4<f32>) -> vec4<u32> {
     let bits = bitcast<vec4<u32>>(value);
     return select(bits | vec4(0x80000000u), ~bits, bits > vec4(0x80000000u));
 }
 
-// How many logits are `least` or more, in that order.
+// The tally's sum counts the logits whose `ordered` value is `least` or more.
 fn count_from(row: u32, banned: u32, least: u32) -> Tally {
     var own = EMPTY;
     for (var index = 0u; index < OWN_QUADS; index++) {
@@ -111,17 +112,19 @@ fn hash(state: u32, value: vec4<u32>) -> vec4<u32> {
     return x ^ (x >> vec4(16u));
 }
 
-// The weights and speeds of this thread's `index`th quad. `stream` names the draw's random numbers.
+// The weights and speeds of this thread's `index`th quad. `stream` seeds the draw's random numbers, and has nothing to
+// do with the residual stream.
 fn line_up(row: u32, index: u32, peak: f32, stream: u32) -> Runners {
     let logit = own_logits(row, index);
     let weight = exp((logit - peak) / settings[0].temperature);
     let u = (vec4<f32>(hash(stream, own_tokens(index)) >> vec4(9u)) + 0.5) / 8388608.0;
-    // The winner has a small variate, and for those a GPU's `log(1 - u)` can err by more than the result itself.
+    // Winners have small variates, and for small u a GPU's `log(1 - u)` can err by more than the result, so use a
+    // series.
     let series = u * (1.0 + u * (0.5 + u * (0.33333333 + u * 0.25)));
     return Runners(logit, weight, weight / select(-log(1.0 - u), series, u < vec4(0.03)));
 }
 
-// The winner among the logits from `least` up, and their total weight.
+// Races the tokens whose `ordered` logit is `least` or more. The tally has the winner, and their total weight.
 fn race(row: u32, banned: u32, least: u32, peak: f32, stream: u32) -> Tally {
     var own = EMPTY;
     for (var index = 0u; index < OWN_QUADS; index++) {
@@ -137,9 +140,9 @@ fn race(row: u32, banned: u32, least: u32, peak: f32, stream: u32) -> Tally {
     return tally_all(own);
 }
 
-// `peak` is the best logit that is not banned.
+// Draws a token under top-k and top-p. `peak` is the highest logit that is not banned.
 fn draw(row: u32, banned: u32, peak: f32, stream: u32) -> u32 {
-    // The k-th best logit, found a bit at a time.
+    // Top-k: a binary search for the k-th highest logit, one bit of its `ordered` value at a time.
     var least = 0u;
     for (var bit = select(0u, 0x80000000u, settings[0].top_k > 0u); bit > 0u; bit >>= 1u) {
         if count_from(row, banned, least | bit).sum >= f32(settings[0].top_k) {
@@ -157,7 +160,8 @@ fn draw(row: u32, banned: u32, peak: f32, stream: u32) -> u32 {
     var budget = 0.0;
     var racing = true;
     while racing {
-        // After the first round, these are the tokens that are better than the winner.
+        // After the first round, only tokens with higher logits than the last winner's take part. That winner is in the
+        // nucleus if their total weight and its own are within the top-p `budget`.
         let field = race(row, banned, least, peak, stream);
         if winner == NO_TOKEN {
             budget = settings[0].top_p * field.sum;
@@ -174,7 +178,7 @@ fn draw(row: u32, banned: u32, peak: f32, stream: u32) -> u32 {
     return winner;
 }
 
-// Nothing here returns early: after that, FXC takes every barrier for one in divergent control flow.
+// Nothing here returns early, because FXC treats any barrier after an early return as being in divergent control flow.
 fn next_record(row: u32, sample: u32, position: u32, overall: Tally) -> Record {
     let banned = settings[0].banned;
     var best = overall;

@@ -17,7 +17,7 @@ pub use weight::{Linear, Norm, Store, Stored, Weight};
 /// How a tensor's values are held.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// f16 where the executor runs in f16.
+    /// Activations that a GPU stores as f16 when it runs in f16. The CPU keeps them in f32.
     Compact,
     /// The decoder's keys and values, `[batch, heads, positions, 2 × head width]`. They are f16 where the executor
     /// runs in f16. Only [`Remember`] and [`Attend`] touch them, so each executor lays them out as suits it.
@@ -68,7 +68,8 @@ impl Tensor {
 pub enum Role {
     /// Its buffer is reused once the last reader has run.
     Scratch,
-    /// Outlives a run. The host, and graphs compiled on top of this one, reach it by name.
+    /// Keeps its values between runs. The host reads and writes it by name, and a graph that is compiled with this one
+    /// as its parent shares it by the same name.
     Named(String),
     Constant(Weight),
 }
@@ -78,7 +79,8 @@ pub struct Graph {
     pub ops: Vec<Op>,
     /// Indexed by [`Tensor::id`].
     pub tensors: Vec<(Tensor, Role)>,
-    /// The same ops at a typical size. Kernels are chosen by it, so that all sizes share pipelines.
+    /// The same ops at a typical input size, for DETR, whose size follows each picture. Kernel variants are chosen for
+    /// that size, so that all sizes share pipelines.
     pub typical: Option<Box<Graph>>,
     landmarks: Vec<(&'static str, Tensor)>,
 }
@@ -104,7 +106,7 @@ impl Graph {
         self.tensors[tensor.id].1 = Role::Named(name.to_owned());
     }
 
-    /// Notes an intermediate result that fixtures have an answer for.
+    /// Marks an intermediate result that tests compare with a fixture. It has no effect outside tests.
     pub fn landmark(&mut self, name: &'static str, tensor: Tensor) {
         self.landmarks.push((name, tensor));
     }
@@ -118,7 +120,7 @@ impl Graph {
         self
     }
 
-    /// Whether this is a pass of the decoder.
+    /// Whether this is a pass: one run of Pix2Seq's decoder, from embedding tokens to sampling the next ones.
     pub fn is_pass(&self) -> bool {
         matches!(self.ops.first(), Some(Op::Embed(_)))
     }

@@ -15,7 +15,7 @@
 //! Blocking calls have `_async` twins, which are the only ones in a browser.
 
 #![warn(missing_docs)]
-// A browser has no files, so what serves only them goes unused there.
+// A browser has no files, so the code that only file handling calls is unused there.
 #![cfg_attr(target_family = "wasm", allow(dead_code))]
 
 // `docs/architecture.md` has the layers that these form.

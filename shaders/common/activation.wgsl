@@ -8,7 +8,7 @@ fn activate(x: Octet) -> Octet {
 #endif
 }
 
-// A bare `max` would turn an overflow's NaN into a plausible zero.
+// An f16 overflow is stored as a NaN, which must reach the logits. A bare `max` could turn it into a plausible zero.
 fn relu(x: vec4<f32>) -> vec4<f32> {
     return select(x, max(x, vec4(0.0)), is_finite(x));
 }

@@ -1,7 +1,8 @@
-// One head of a tile's queries over a run of cached keys, by a whole workgroup.
+// Attention of one head of a tile's queries over a range of cached keys, by a whole workgroup.
 //
-// A thread takes one octet of one row's head, for every `KEY_SLICES`th key, with a burst of loads in flight. Which
-// thread takes a key depends only on the key's position, so a row's sums are the same wherever it lies in a window.
+// The threads form `KEY_SLICES` slices, and a slice takes every `KEY_SLICES`th key. Within a slice, a thread takes one
+// octet of one row's head, and loads `key_burst` keys and values at a time. A key's slice depends only on the key's
+// position, so a row's sums are added in the same order wherever the row lies in a window.
 #include "common/softmax.wgsl"
 #set head = head_width // 8
 #set slices = threads // (rows * head)
@@ -9,22 +10,25 @@
 const SLICE_THREADS = ROWS * HEAD_OCTETS;
 const KEY_SLICES = {{ slices }}u;
 
-// A softmax-weighted mean over some keys.
+// Attention's result over a subset of the keys: the softmax-weighted mean of their values. Shares over different keys
+// merge into their mean weighted by `exp2(level)`.
 struct Share {
     mixed: Octet,
-    // The base-2 logarithm of the softmax's denominator, by which shares are weighed against each other.
+    // The base-2 logarithm of the softmax's denominator over these keys (a log-sum-exp).
     level: f32,
 }
 
+// Which of the tile's rows this thread serves.
 fn own_place() -> u32 {
     return thread / HEAD_OCTETS % ROWS;
 }
 
-// This thread's share of its row's `own` keys from `first` on. `most` is the largest count in the tile.
+// Attends over this thread's slice of the keys. The keys start at index `first` of the cache, and the thread's row sees
+// `own` of them. `most` is the largest such count in the tile, so that every thread loops equally often.
 fn attend_keys(query: Octet, first: u32, own: u32, most: u32) -> Share {
-    // Threads left over from whole slices repeat the last slice, and are left out of the sums.
+    // Threads beyond the last whole slice repeat its work, and `merge_slices` ignores them.
     let slice = min(thread / SLICE_THREADS, KEY_SLICES - 1u);
-    // Above a masked score, so that a thread with no keys gives them no weight.
+    // Starts far above a masked score, `LOWEST`, so that masked keys get zero weight even if the thread sees no key.
     var peak = 0.5 * LOWEST;
     var total = 0.0;
     var mixed = Octet();
@@ -32,7 +36,8 @@ fn attend_keys(query: Octet, first: u32, own: u32, most: u32) -> Share {
     for (var start = 0u; start < most; start += {{ key_burst }}u * KEY_SLICES) {
 #for i in range(key_burst)
         let position{{ i }} = start + slice + {{ i }}u * KEY_SLICES;
-        // Never past the row's own keys: a draft's may have overflowed, and zero times NaN is NaN.
+        // Loads are clamped to the keys that the row sees. Masking alone is not enough: a later draft's value may have
+        // overflowed to NaN, and a zero weight times NaN is NaN.
         let index{{ i }} = first + min(position{{ i }}, max(own, 1u) - 1u) * 2u * HEAD_OCTETS + thread % HEAD_OCTETS;
         let key{{ i }} = cache[index{{ i }}];
         let value{{ i }} = cache[index{{ i }} + HEAD_OCTETS];
@@ -61,8 +66,8 @@ fn attend_keys(query: Octet, first: u32, own: u32, most: u32) -> Share {
         score{{ i }} = select(LOWEST, SCORE_SCALE * score{{ i }}, position{{ i }} < own);
         top = max(top, score{{ i }});
 #endfor
-        // A row runs as many rounds as the tile's longest. In its idle ones this must be exactly 1, or its result
-        // would depend on the other rows.
+        // A row loops as often as the tile's longest. In an iteration that brings it no keys, `decay` must be exactly
+        // 1, which `exp2(0)` need not be. Otherwise the row's result would depend on the other rows.
         let decay = select(exp2(peak - top), 1.0, top == peak);
         peak = top;
         total *= decay;
@@ -73,7 +78,7 @@ fn attend_keys(query: Octet, first: u32, own: u32, most: u32) -> Share {
         mixed += weight{{ i }} * widen_cache(value{{ i }});
 #endfor
     }
-    // With any key at all the total is at least 1.
+    // The total is zero only for a thread that saw no key. Avoid dividing by it.
     total = select(total, 1.0, total == 0.0);
     return Share((1.0 / total) * mixed, peak + log2(total));
 }
@@ -84,7 +89,8 @@ var<workgroup> slice_levels: array<f32, KEY_SLICES * ROWS>;
 var<workgroup> group_levels: array<f32, GROUPS * ROWS>;
 var<workgroup> group_values: array<f32, GROUPS * GROUP_THREADS>;
 
-// Merges the slices in two rounds, so that no thread adds up many. The first slice's threads get the result.
+// Merges the slices' shares in two rounds, within `GROUPS` groups of slices and then across the groups, so that no
+// thread has a long sum. Only the first slice's threads get the result.
 fn merge_slices(share: Share) -> Share {
     if thread < KEY_SLICES * SLICE_THREADS {
 #for i in range(8)
@@ -96,7 +102,7 @@ fn merge_slices(share: Share) -> Share {
     }
     workgroupBarrier();
 
-    // A thread to each channel of each row, in each group of slices.
+    // First round: one thread for each channel of each row, in each group.
     if thread < GROUPS * GROUP_THREADS {
         let place = thread / (8u * HEAD_OCTETS) % ROWS;
         var peak = LOWEST;

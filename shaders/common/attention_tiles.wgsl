@@ -1,5 +1,6 @@
-// What both kinds of tiled attention share. A workgroup takes one head of `QUERIES` queries past all keys, a tile
-// at a time, with an online softmax, so that no score reaches memory. `TEAM` neighbouring threads serve each query.
+// What `attention` and `attention_cooperative` share. A workgroup takes one head of `QUERIES` queries over all the
+// keys, `KEYS` at a time, with an online softmax, so that no score is written to a buffer. Each query is served by a
+// team of `TEAM` neighbouring threads.
 //   query, out    [batch, queries, ..]
 //   keys, values  [batch, keys, ..]
 // An input may be only some columns of a fused projection, so each comes with its row length and its first octet.
@@ -14,7 +15,7 @@ struct Work {
     item: u32,
     // The head's first octet in a row.
     head: u32,
-    // This thread's query. One past the end repeats the last, and does not `exist`.
+    // The row of this thread's query. Threads past the last query repeat it with `exists` false, and store nothing.
     row: u32,
     exists: bool,
 }

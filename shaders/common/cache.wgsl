@@ -8,7 +8,8 @@ fn key_index(item: u32, head: u32, position: u32) -> u32 {
 }
 
 #if remembers
-// Stores an octet of a row whose keys and values lie side by side. Rows past a sequence's end are dropped.
+// Writes one octet of a row's keys and values to the cache. `octet` counts through all the heads' keys, and then their
+// values. Rows past a sequence's end are dropped.
 fn remember(row: u32, octet: u32, value: Octet) {
     let item = row / params.window;
     var position = row % params.window;

@@ -1,11 +1,11 @@
-// Cooperative matrices: f16 operands and f32 sums, `SIDE` on a side.
+// Cooperative matrices, called fragments here: `SIDE` × `SIDE`, with f16 operands and f32 sums.
 const SIDE = {{ fragments.side }}u;
 alias Left = coop_mat{{ fragments.side }}x{{ fragments.side }}<f16, A>;
 alias Right = coop_mat{{ fragments.side }}x{{ fragments.side }}<f16, B>;
 alias Sums = coop_mat{{ fragments.side }}x{{ fragments.side }}<f32, C>;
 
-// This thread's subgroup. Where the size is fixed it is worked out, since one NVIDIA driver is reported to crash on
-// a kernel that has both matrices and subgroup built-ins.
+// The index of this thread's subgroup. Where subgroups have a fixed size it is computed from the thread's index, since
+// one NVIDIA driver is reported to crash on a kernel that uses both cooperative matrices and subgroup built-ins.
 fn own_warp() -> u32 {
 #if fragments.fixed_lanes is none
     return subgroup;
@@ -14,7 +14,9 @@ fn own_warp() -> u32 {
 #endif
 }
 
-// Workgroups are sized for the largest subgroups. If the driver makes smaller ones, the extra ones only move data.
+// Whether this thread's subgroup is among the first `warps`, which do the multiplying. A workgroup is sized for the
+// largest subgroups that the driver may choose. With smaller ones there are more than `warps`, and the rest only move
+// data.
 fn holds_fragments(warps: u32) -> bool {
 #if fragments.fixed_lanes is none
     return subgroup < warps;
@@ -23,15 +25,16 @@ fn holds_fragments(warps: u32) -> bool {
 #endif
 }
 
-// An octet in f16, ready for a tile. Tiles are arrays of scalars, as Metal requires of what fragments load from, so
-// kernels store the eight values one by one, and compilers merge the stores.
+// An octet in f16, ready to store in a workgroup tile. Metal loads fragments only from arrays of scalars, so kernels
+// store the eight values one by one, and compilers merge the stores.
 alias Halves = array<vec4<f16>, 2>;
 
 fn halves_of(value: Octet) -> Halves {
     return Halves(vec4<f16>(value[0]), vec4<f16>(value[1]));
 }
 
-// The same for an octet of each input, as it was fetched. One that is stored as f16 is copied, never converted.
+// `halves_of_NAME` does the same for an octet of each input binding, as loaded. One that is stored as f16 is only
+// bitcast.
 #for tensor in tensors if not tensor.writable
     #if tensor.element == "HalfOctet"
 fn halves_of_{{ tensor.name }}(words: HalfOctet) -> Halves {

@@ -1,4 +1,4 @@
-// f16 storage in plain words, which needs no optional feature.
+// f16 storage as pairs packed into `u32` words, which needs no optional feature.
 alias HalfOctet = vec4<u32>;
 
 fn from_half(words: HalfOctet) -> Octet {
@@ -12,8 +12,8 @@ fn to_half(value: Octet) -> HalfOctet {
     return vec4(pack_quad(value[0]), pack_quad(value[1]));
 }
 
-// `pack2x16float` may truncate, and may saturate. Rounding first avoids the bias, and
-// an overflow becomes a NaN, which reaches the logits instead of passing for 65,504.
+// `pack2x16float` may truncate, which biases sums, and may saturate, which hides an overflow as 65,504. So this rounds
+// to nearest even first, and stores an overflow as a NaN, which reaches the sampler's check on the logits.
 fn pack_quad(value: vec4<f32>) -> vec2<u32> {
     let bits = bitcast<vec4<u32>>(value);
     let nearest = (bits + 0xfffu + ((bits >> vec4(13u)) & vec4(1u))) & vec4(0xffffe000u);
@@ -22,7 +22,7 @@ fn pack_quad(value: vec4<f32>) -> vec2<u32> {
     return vec2(pack2x16float(rounded.xy), pack2x16float(rounded.zw)) | nan.xz | (nan.yw << vec2(16u));
 }
 
-// By its bits, since compilers may assume that comparisons never meet a NaN.
+// Tests the exponent's bits, since compilers may assume that a comparison never meets a NaN.
 fn is_finite(value: vec4<f32>) -> vec4<bool> {
     return (bitcast<vec4<u32>>(value) & vec4(0x7f800000u)) != vec4(0x7f800000u);
 }

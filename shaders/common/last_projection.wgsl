@@ -1,5 +1,6 @@
-// Ends a decoder block: writes the product with `last_weight` as one part of the `next` stream. Each thread takes the
-// whole depth of its columns, so its sums go straight from registers to memory.
+// Ends a decoder block: multiplies `inputs` by this workgroup's rows of `last_weight`, the output projection, and
+// writes the result as one part of the `next` stream (see `stream.wgsl`). Each thread sums its columns over all those
+// rows, so no reduction between threads is needed.
 #set p = last_weight
 fn close_block(tile: Tile, part: u32, origin: Origin, first: array<Stored_last_weight, {{ p.burst * p.each }}>) {
     let sums = multiply_last_weight(origin, first);

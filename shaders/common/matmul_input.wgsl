@@ -1,7 +1,8 @@
-// Reads the product's left operand. For a convolution its rows are windows, gathered as they are needed.
+// Reads the product's left operand, `x`. A convolution is an implicit GEMM: each row is the patch under the filter's
+// window at one output pixel, gathered as it is needed. `k` counts octets along the depth.
 //
-// Every load is unconditional, from a clamped place, and padding is only zeroed when the value is used. A branch
-// around a load would make some compilers wait for it at once, instead of a step later.
+// Every load is unconditional, from a clamped index, and padding is zeroed only when the value is used. With a branch
+// around a load, some compilers would wait for it at once, and the prefetch would hide nothing.
 #set pixels = window and window.pixels
 alias Fetched = {{ "Octet" if pixels else "Stored_x" }};
 
@@ -22,7 +23,7 @@ fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
 #else
 struct Origin {
     image: u32,
-    // Wraps below zero, so that one comparison finds padding on either side.
+    // The patch's top left pixel. Negative coordinates wrap, so one unsigned comparison finds padding on either side.
     corner: vec2<u32>,
 }
 
@@ -33,8 +34,9 @@ fn origin_of(row: u32) -> Origin {
 }
 
 #if pixels
-// A picture's three channels are not padded. So each line of the window is one run of values, padded to whole octets
-// with whatever follows it, which meets zeros in the weight. This gives octet `k`'s first value in its line, and the line.
+// The input picture's three channels are not padded to an octet. So each line of the patch is read as one run of
+// values, rounded up to whole octets with whatever follows it; the weight has zeros for those extra values. This gives
+// where octet `k` starts: the offset in values along a line of the picture, and that line.
 fn place_of(origin: Origin, k: u32) -> vec2<u32> {
     const RUN_OCTETS = {{ (window.size * window.elements + 7) // 8 }}u;
     return vec2(origin.corner.x * {{ window.elements }}u + 8u * (k % RUN_OCTETS), origin.corner.y + k / RUN_OCTETS);
@@ -56,7 +58,7 @@ fn without_padding(fetched: Fetched, origin: Origin, k: u32) -> Fetched {
 
 fn widen_x(value: Octet) -> Octet { return value; }
 #else
-// Octets are counted over the window's taps, and then a pixel's channels.
+// The pixel that octet `k` belongs to. The depth runs over the window's taps and, within a tap, the channels.
 fn pixel_of(origin: Origin, k: u32) -> vec2<u32> {
     let tap = k / {{ window.elements }}u;
     return origin.corner + vec2(tap % {{ window.size }}u, tap / {{ window.size }}u);

@@ -1,5 +1,6 @@
-// The frame of the matrix product and convolution: out = activate(x · weight + bias + residual).
-// A workgroup computes one tile. Each step's operands are fetched into registers while the last step's multiply.
+// The skeleton that `matmul` and `matmul_cooperative` extend, for products and convolutions alike: out = activate(x ·
+// weight + bias + residual). A workgroup computes one tile of `out`, stepping along the depth (K). The next step's
+// operands are loaded into registers while the current step's are multiplied.
 //   x              [rows, depth], or a picture under a window
 //   weight         [depth in octets, columns]: each octet is eight steps of one column's depth
 //   vectors        bias
@@ -51,7 +52,7 @@ fn run(group: u32) {
         next_x{{ i }} = fetch_x(origin{{ i }}, {{ k }} + x_octet);
     #endfor
     #for i in weight_loads
-        // Past the end of the depth, `x` is zero.
+        // Past the end of the depth `x` is zero, so the clamped weight adds nothing.
         next_weight{{ i }} = weight[min({{ k }} + weight_octet{{ i }}, params.depth_octets - 1u) * 8u * params.column_octets + weight_at{{ i }}];
     #endfor
 #endmacro

@@ -1,12 +1,12 @@
-// Comes before every kernel. It declares what the host's launch lists, and the entry point, which calls the kernel's
-// `run` with its workgroup's index. For a tensor `x`, that is:
+// Comes before every kernel. It declares the bindings and parameters that the host's `Launch` lists, and the entry
+// point, which calls the kernel's `run` with its workgroup's index. For a tensor `x`, it declares:
 //   x                         the binding, an array of `Stored_x`
 //   widen_x, load_x, store_x  if it holds octets: these take and give f32, whether it is stored as f16 or f32
 // The launch's parameters are the fields of `params`.
 #if fragments is defined
 enable f16;
 enable wgpu_cooperative_matrix;
-// Whole subgroups skip work together, which is all that fragments need, but naga cannot tell.
+// Cooperative operations need control flow to be uniform only within a subgroup. It is, but naga cannot prove that.
 diagnostic(off, derivative_uniformity);
 #endif
 
@@ -17,7 +17,8 @@ const ONES = vec4(1.0);
 // Stands in for minus infinity, which WGSL leaves undefined.
 const LOWEST = -1e30;
 
-// `sum` plus a dot product. The order is spelled out, so that every row of a window is rounded alike.
+// `sum` plus a dot product. The order of operations is explicit, so that a compiler cannot round one unrolled row
+// differently from another, and a token's result does not depend on which row it is in.
 fn add_dot(sum: f32, a: vec4<f32>, b: vec4<f32>) -> f32 {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
@@ -83,7 +84,8 @@ fn main(
     lane = lane_index;
 #endif
 #for tensor in tensors if tensor.pinned
-    // Never runs. A compiler that cannot prove a buffer unchanged must leave its loads on their side of each barrier.
+    // This store never runs. It stops the compiler from treating the buffer as read-only, and so from moving the
+    // kernel's early loads down past a barrier to their first use.
     if params.first_group == 0xffffffffu {
         {{ tensor.name }}[0] = Stored_{{ tensor.name }}();
     }

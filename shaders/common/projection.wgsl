@@ -1,14 +1,16 @@
-// A tile of rows times part of a weight `[depth in octets, columns]`, by a whole workgroup. A kernel has a `weight`, a
-// `last_weight` or both, and WGSL has no generics, so these functions are written out for each.
+// Multiplies a tile's rows, held in `inputs`, by one workgroup's part of a weight `[depth in octets, columns]`. A
+// kernel has a `weight`, a `last_weight` or both, and WGSL has no generics, so these functions are written out for
+// each.
 //
-// The threads form `slices` of `lanes`. A slice takes every `slices`th octet of the depth, and a lane takes `each`
-// columns, so neighbours read neighbouring weights and the same inputs. Weights arrive in bursts, and the next burst
-// is on its way while one is multiplied. `src/gpu/lower/projection.rs` works out the sizes in `p`.
-// A burst's array type is spelled out: given two aliases of one type, naga writes HLSL that defines it twice.
+// The threads form `slices` groups of `lanes` threads; these are not subgroups. A slice takes every `slices`th octet of
+// the depth, and a lane takes `each` columns, so neighbouring threads read neighbouring weights and the same inputs. A
+// thread loads `burst` octets of each column at a time, and loads the next burst while it multiplies the current one.
+// `src/gpu/lower/projection.rs` works out the sizes in `p`.
+// A burst's array type has no alias: given two aliases of one type, naga writes HLSL that defines it twice.
 #for name, p in [["weight", weight], ["last_weight", last_weight]] if p is defined
 #set octets = p.burst * p.each
 
-// The weight's column for the workgroup's `column`. Those past the edge repeat the last.
+// Maps a `column` of the workgroup's part to a column of the whole weight. Those past the edge repeat the last.
 fn column_of_{{ name }}(origin: Origin, column: u32) -> u32 {
     return min(origin.column + column / {{ p.run }}u * {{ p.gap }}u + column % {{ p.run }}u, {{ p.all_columns - 1 }}u);
 }
@@ -17,7 +19,7 @@ fn slice_of_{{ name }}() -> u32 {
     return min(thread / {{ p.lanes }}u, {{ p.slices - 1 }}u);
 }
 
-// Weights do not depend on the input, so the first burst can be asked for before the input is ready.
+// Loads the burst that starts at `step`. Kernels load the first before their input is ready, to hide its latency.
 fn fetch_{{ name }}(origin: Origin, step: u32) -> array<Stored_{{ name }}, {{ octets }}> {
     let octet = origin.octet + slice_of_{{ name }}() + step * {{ p.slices }}u;
     #for i in range(p.each)

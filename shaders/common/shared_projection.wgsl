@@ -1,4 +1,5 @@
-// The product with `weight`. Its depth is shared among slices of threads, whose sums meet in workgroup memory.
+// Multiplies `inputs` by `weight`. Each slice of threads covers some of the depth, and leaves its sums in `partials`.
+// `first` is the first burst of weights, from `fetch_weight`.
 
 // `first` is the first burst, from `fetch_weight`.
 fn project(origin: Origin, first: array<Stored_weight, {{ weight.burst * weight.each }}>) {
@@ -14,7 +15,7 @@ fn project(origin: Origin, first: array<Stored_weight, {{ weight.burst * weight.
     workgroupBarrier();
 }
 
-// After `project`, gives any thread eight columns of any row.
+// After `project`, adds up the slices' sums for one octet of one row. Any thread may ask for any of them.
 fn projected(place: u32, octet: u32) -> Octet {
     var sum = Octet();
     for (var slice = 0u; slice < {{ weight.slices }}u; slice++) {

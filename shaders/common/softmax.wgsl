@@ -6,7 +6,7 @@ fn peak_of(scores: Octet) -> f32 {
     return max(max(pairs.x, pairs.y), max(pairs.z, pairs.w));
 }
 
-// Scores of eight keys from `first` on; those from `count` on drop out.
+// Scales the dot products of eight keys, numbered from `first`, into scores. Keys from `count` on are masked out.
 fn mask(scores: Octet, first: u32, count: u32) -> Octet {
     let key = first + vec4(0u, 1u, 2u, 3u);
     return Octet(

@@ -1,7 +1,8 @@
-// The start of a decoder block: the residual stream and its LayerNorm.
+// The start of a decoder block (an attention or an MLP): reads the residual stream, and applies the block's LayerNorm.
 //
-// Workgroups cannot wait for each other, so each writes its own part of a block's result, and the next block adds
-// the parts up. Part 0 is the block's own input plus its last bias, so the residual sum needs no dispatch.
+// Workgroups cannot wait for each other, so a block does not add up its own output. It stores the stream as several
+// parts whose sum is the true value, one for each head, MLP slice or range of depth, and the next block adds them up as
+// it reads. Part 0 is the block's input plus its output projection's bias, so the residual sum needs no dispatch.
 //   stream, next  [parts, rows, width], in f32
 //   vectors       gain, shift, the block's last bias if there is a `next`, then the first projection's bias
 const STREAM_QUADS = {{ width // 4 }}u;
@@ -16,8 +17,8 @@ fn bias_at(octet: u32) -> Octet {
 }
 
 #set held = range((width // 4 + team - 1) // team)
-// Puts the tile's normalised rows in `inputs`. Several workgroups normalise the same rows, and the one that
-// `carries` also writes part 0 of the next stream.
+// Adds up the stream's parts for the tile's rows, and puts the normalised rows in `inputs`. Several workgroups do this
+// for the same rows, and the one for which `carries` is true also writes part 0 of the next stream.
 fn normalize_stream(tile: Tile, carries: bool) {
     let place = thread / ROW_THREADS;
     let row = row_at(tile, place);

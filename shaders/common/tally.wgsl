@@ -1,4 +1,5 @@
-// A sum and the first token with the best key, over a whole workgroup. Subgroups may have any size from 4 up.
+// The sampler's reduction over a whole workgroup. A tally is a sum and an argmax in one: the greatest `key`, and the
+// lowest token that has it. Subgroups may have any size from 4 up.
 const MASKED = -3e38;
 
 struct Tally {

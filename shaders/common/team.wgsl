@@ -1,6 +1,6 @@
-// Adds up `value` within each `team`, a run of neighbouring threads, all of which get the sum. A team that is larger
-// than a subgroup meets in the kernel's `partials`, where each `round` has its own place, so rounds need no barrier
-// between them. The kernel also includes `shuffle.wgsl`.
+// Adds up `value` within each run of `team` neighbouring threads, all of which get the sum. A team that is larger than
+// a subgroup finishes the sum through the kernel's `partials`. Each `round` (0 or 1) has its own region there, so two
+// calls need no barrier between them. The kernel must also include `shuffle.wgsl`.
 #set shuffled = [team, lanes] | min
 fn team_sum(value: f32, round: u32) -> f32 {
     var sum = shuffle_sum(value, {{ shuffled }}u);

@@ -5,14 +5,14 @@ use wgpu::{Adapter, AdapterInfo, Backend, CooperativeScalarType, DeviceType, Fea
 use super::variants::{Capabilities, Cooperative};
 use crate::{Error, Result};
 
-/// What the fast paths need.
+/// The wgpu features that the two optional fast paths need: subgroup operations, and cooperative matrices.
 pub const SUBGROUPS: Features = Features::SUBGROUP;
 pub const COOPERATIVE: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(SUBGROUPS);
 /// Qualcomm's vendor ids, in Vulkan and in DX12.
 const QUALCOMM: [u32; 2] = [0x5143, 0x4d4f_4351];
 
-/// Best first. `WGPU_BACKEND` limits the back ends.
+/// Every adapter, the best first. `WGPU_BACKEND` limits the back ends.
 pub async fn adapters() -> Vec<Adapter> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle();
     descriptor.flags = wgpu::InstanceFlags::empty();
@@ -36,8 +36,8 @@ pub async fn adapters() -> Vec<Adapter> {
 fn rank(info: &AdapterInfo) -> impl Ord + use<> {
     let kinds =
         [DeviceType::DiscreteGpu, DeviceType::IntegratedGpu, DeviceType::VirtualGpu, DeviceType::Other];
-    // Windows lists a card twice. Only Vulkan reaches tensor cores, but Qualcomm's Vulkan driver is reported to
-    // refuse naga's SPIR-V.
+    // Windows lists a card under both Vulkan and DX12. Vulkan is preferred, since only it reaches tensor cores, except
+    // on Qualcomm, whose Vulkan driver is reported to refuse naga's SPIR-V.
     let second = if QUALCOMM.contains(&info.vendor) { Backend::Vulkan } else { Backend::Dx12 };
     (kinds.iter().position(|&kind| kind == info.device_type).unwrap_or(kinds.len()), info.backend == second)
 }
@@ -56,7 +56,7 @@ pub fn describe(info: &AdapterInfo) -> String {
     format!("{name} ({backend}{})", if is_software(info) { ", software" } else { "" })
 }
 
-/// The features that the adapter really has.
+/// The adapter's features, less cooperative matrices where wgpu reports them wrongly.
 pub fn features(adapter: &Adapter) -> Features {
     #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
     if super::vulkan::lacks_matrices(adapter) {
@@ -98,7 +98,7 @@ pub fn offered(adapter: &Adapter, features: Features, limits: &wgpu::Limits) -> 
     let large_apple = apple && ["Max", "Ultra"].iter().any(|tier| info.name.contains(tier));
     Capabilities {
         least_lanes: if apple { 32 } else { info.subgroup_min_size as usize },
-        // Browsers need an `enable` line that naga rejects, and not all of them number their subgroups.
+        // Not in browsers: they need an `enable` line that naga rejects, and not all have the `subgroup_id` built-in.
         subgroups: features.contains(SUBGROUPS)
             && info.subgroup_min_size >= 4
             && info.backend != Backend::BrowserWebGpu,

@@ -53,7 +53,7 @@ impl Drop for Allocation {
     }
 }
 
-/// Whether some calls succeeded. Browsers only say so later.
+/// Whether a group of wgpu calls succeeded. It is a future because browsers report errors asynchronously.
 pub type Outcome = BoxFuture<'static, Result<()>>;
 
 impl Gpu {
@@ -103,7 +103,7 @@ impl Gpu {
         let filters = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| self.device.push_error_scope(filter));
         let value = calls();
-        // Running out of memory comes first, since it also invalidates the calls after it.
+        // The out-of-memory scope is read first, since a failed allocation also causes validation errors after it.
         let errors: Vec<_> = scopes.into_iter().rev().map(|scope| scope.pop()).collect();
         let device = self.device.clone();
         let outcome = async move {
@@ -146,7 +146,7 @@ impl Gpu {
         let (sender, receiver) = futures_channel::oneshot::channel();
         let ((), requested) =
             self.scoped(|| staging.map_async(wgpu::MapMode::Read, .., |result| _ = sender.send(result)));
-        // A browser calls back by itself, and cannot be waited for.
+        // A browser runs the callback from its event loop, and cannot be polled.
         if !cfg!(target_family = "wasm") {
             // wgpu reports a device that is lost during a wait by panicking.
             let wait = wgpu::PollType::Wait { submission_index: submission, timeout: None };
@@ -161,7 +161,8 @@ impl Gpu {
     }
 }
 
-/// A lost device quietly makes invalid buffers. Its callback would say so, but that belongs to the device's owner.
+/// Detects a lost device by making a small buffer, which is then invalid. The device-lost callback would be simpler,
+/// but it belongs to the device's owner, who may be the library's caller.
 fn is_lost(device: &wgpu::Device) -> bool {
     let _scope = device.push_error_scope(ErrorFilter::OutOfMemory);
     let probe = wgpu::BufferDescriptor {

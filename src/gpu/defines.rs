@@ -42,18 +42,19 @@ pub enum Define {
         size: usize,
         stride: usize,
     },
-    /// The queries of a workgroup, and the keys that it takes at a time.
+    /// The queries that a workgroup serves, and the keys that it takes at a time.
     AttentionTile {
         queries: usize,
         key_tile: usize,
     },
 
-    /// The rows of a decoder kernel's workgroup, and the longest that it keeps in workgroup memory.
+    /// The rows that a decoder kernel's workgroup serves, and the length of each in workgroup memory, in octets.
     Rows {
         rows: usize,
         input_octets: usize,
     },
-    /// The parts that the residual stream comes in, and whether the kernel starts the next one.
+    /// How many parts the residual stream is read in, and whether the kernel writes part 0 of the next stream.
+    /// `shaders/common/stream.wgsl` explains the parts.
     Stream {
         parts: usize,
         carries: bool,
@@ -71,7 +72,7 @@ pub enum Define {
         causal: bool,
         remembers: bool,
     },
-    /// The workgroups that share a head's keys, and the keys that a thread loads at once.
+    /// How many workgroups divide a head's keys among them, and how many keys a thread loads at once.
     Keys {
         splits: usize,
         key_burst: usize,
@@ -85,6 +86,7 @@ pub enum Define {
     },
 }
 
+/// The shape of the cooperative matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Fragments {
     pub side: usize,
@@ -99,7 +101,7 @@ pub struct Gather {
     pub stride: usize,
     /// Whether the picture is unpadded f32, as a model's input is.
     pub pixels: bool,
-    /// In each cell: values if `pixels`, and otherwise octets.
+    /// The length of one pixel: in values if `pixels`, and otherwise in octets.
     pub elements: usize,
 }
 
@@ -109,7 +111,7 @@ pub struct Gather {
 pub enum RowSource {
     Stream,
     Rows,
-    /// Attention's results over `splits` runs of keys, still to be merged.
+    /// Attention's partial results over `splits` ranges of keys, which the kernel merges as it reads them.
     Shares {
         splits: usize,
         heads: usize,
@@ -117,23 +119,24 @@ pub enum RowSource {
     },
 }
 
-/// How a workgroup's threads share out its part of a weight.
+/// How a workgroup's threads divide its part of a weight, for `shaders/common/projection.wgsl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Projection {
-    /// The workgroup's part, and then the whole weight.
+    /// The size of the workgroup's part. The `all_` fields give that of the whole weight.
     pub depth_octets: usize,
     pub columns: usize,
     pub all_depth_octets: usize,
     pub all_columns: usize,
-    /// The part's columns come in runs of this many, whose starts are `gap` apart.
+    /// The part's columns come in runs of this many, whose starts are `gap` apart. Fused self-attention has three runs:
+    /// one head's queries, keys and values.
     pub run: usize,
     pub gap: usize,
     /// Columns to a thread.
     pub each: usize,
-    /// Threads across the columns, and down the depth.
+    /// Threads across the columns. `slices` such groups divide the depth.
     pub lanes: usize,
     pub slices: usize,
-    /// Octets of depth to a thread, and how many of them it loads at once.
+    /// Octets of depth that each thread covers. It loads `burst` of them at once.
     pub steps: usize,
     pub burst: usize,
 }

@@ -22,7 +22,7 @@ const PARAMS_BYTES: usize = 256;
 const MAX_GROUPS: usize = 65_535;
 /// Some versions of Mesa's software driver silently end a thread's loops after 65,535 iterations in all.
 const LLVMPIPE_LOOPS: usize = 60_000;
-/// In guarded programs, every buffer is followed by this many bytes of poison.
+/// In a guarded program, every buffer ends with this many extra bytes of [`POISON`], to catch stray reads and writes.
 pub(super) const GUARD_BYTES: usize = 4096;
 /// A NaN in f32 and in f16.
 pub(super) const POISON: u32 = 0x7fff_7fff;
@@ -31,14 +31,14 @@ pub(super) const POISON: u32 = 0x7fff_7fff;
 pub struct Executor {
     pub gpu: Arc<Gpu>,
     pub target: Target,
-    /// For checks: no buffer is reused, outputs start poisoned, and guard regions follow every buffer.
+    /// For kernel checks: no buffer is reused, and each starts full of NaNs and ends with a guard region of them.
     pub guarded: bool,
     store: Arc<dyn Store>,
     uploads: Arc<Mutex<HashMap<Upload, Arc<Allocation>>>>,
 }
 
 impl Plan {
-    /// Shares buffers among the slots that only live within one run of the body.
+    /// Assigns a buffer to each slot. With `reuse`, slots that live only within one run of the body share buffers.
     pub fn assign(&self, graph: &Graph, reuse: bool) -> Assignment {
         let slots = |launch: &Launch| {
             launch

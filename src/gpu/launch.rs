@@ -1,4 +1,5 @@
-//! One dispatch, described without a device. This list is the only source of a shader's bindings and parameters.
+//! A launch: one kernel over a number of workgroups, described without a device. It is the only list of the kernel's
+//! bindings and parameters, and `shaders/common/prelude.wgsl` declares them from it.
 
 use serde::Serialize;
 
@@ -25,7 +26,8 @@ pub struct Declaration {
     pub name: &'static str,
     pub element: Element,
     pub writable: bool,
-    /// Only read, but with a store that never runs, so that its loads stay where they are written.
+    /// The kernel only reads it, but it is bound as writable and given a store that never runs. That stops a compiler
+    /// from moving its loads later; see [`Capabilities::sinks_loads`].
     pub pinned: bool,
 }
 
@@ -51,9 +53,9 @@ impl Kernel {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Upload {
     /// `[depth in octets, columns]`: an octet is eight steps of one column's depth, and neighbouring columns adjoin.
-    /// The depth is padded to whole octets in each of `taps` equal runs, as the define's channels are.
+    /// The depth is `taps` equal runs, each padded with zeros to whole octets, to line up with a convolution's input.
     Matrix { weight: Weight, taps: usize },
-    /// Rows of f32 end to end, to save bindings.
+    /// Several vectors (biases, gains, shifts) in f32, end to end in one buffer, to save bindings.
     Vectors(Vec<Weight>),
 }
 
@@ -72,12 +74,12 @@ pub struct Launch {
     pub groups: usize,
     /// The shape, for profiles.
     pub label: String,
-    /// The tunable site that this launch belongs to, and what was chosen for it.
+    /// For a launch that can be tuned: its site (the op, shape and precision, as a name) and the variant chosen there.
     pub choice: Option<(String, Variant)>,
     pub flops: usize,
     /// The fewest bytes that it must move.
     pub bytes: usize,
-    /// An upper bound on the loop iterations of one thread.
+    /// An upper bound on the loop iterations of one thread, so that work which lavapipe would cut short is refused.
     pub loops: usize,
 }
 

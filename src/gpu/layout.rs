@@ -6,6 +6,7 @@ use half::slice::HalfFloatSliceExt;
 use super::launch::Upload;
 use crate::graph::{Kind, Store, Tensor};
 
+/// An octet is eight neighbouring channels, which is one 16-byte load in f16.
 pub fn octets(channels: usize) -> usize {
     channels.div_ceil(8)
 }
@@ -39,7 +40,7 @@ impl Layout {
         !self.half && self.stride == self.channels
     }
 
-    /// Words rather than bytes, for their alignment.
+    /// Pads and converts whole rows. The result is `u32` words, so that it is aligned for either type.
     pub fn pack(self, values: &[f32]) -> Vec<u32> {
         let mut packed = vec![0; self.bytes(values.len() / self.channels) / 4];
         for (row, values) in packed.chunks_mut(self.bytes(1) / 4).zip(values.chunks(self.channels)) {

@@ -21,7 +21,7 @@ pub struct Target {
     pub capabilities: Capabilities,
     pub half: bool,
     pub winners: Winners,
-    /// Used wherever they are candidates, by the tuner and the checks.
+    /// Variants that override the defaults and the `winners`, wherever they can run. Timing and the checks set them.
     pub forced: Vec<Variant>,
 }
 
@@ -31,18 +31,20 @@ impl Target {
     }
 }
 
+/// A graph's launches, in order, and the sizes of the tensors (*slots*) that they bind.
 #[derive(Debug, Default)]
 pub struct Plan {
-    /// Runs once, before the body's repeats.
+    /// Runs once before the body, however often that repeats. In the decoder it embeds the first window.
     pub prelude: Vec<Launch>,
     pub body: Vec<Launch>,
     /// Bytes of each slot: the graph's tensors, then temporaries.
     pub slots: Vec<usize>,
     /// Slots that one repeat of the body leaves for the next.
     pub carried: Vec<usize>,
-    /// Every variant that some site could have taken.
+    /// Every variant that could run at some site of this graph, for the tuner and the checks to try.
     pub candidates: BTreeSet<Variant>,
-    /// In a decoder's pass: its site's name, and the plan that was taken followed by those worth trying instead.
+    /// For a pass of the decoder: its site's name, and the step variant that was used, followed by those worth timing
+    /// against it.
     pub steps: Option<(String, Vec<Variant>)>,
 }
 
@@ -103,7 +105,7 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
 }
 
 impl Lowering<'_> {
-    /// `candidates` has the default first.
+    /// Picks a site's variant: a forced or tuned one if it is among `candidates`, or else the first, the default.
     fn choose(&mut self, site: String, candidates: Vec<Variant>) -> (String, Variant) {
         let (site, wish) = self.wish(site, |wish| candidates.contains(wish));
         self.plan.candidates.extend(&candidates);
@@ -145,7 +147,8 @@ impl Lowering<'_> {
     }
 }
 
-/// For a site's name: a count that grows with the batch, rounded up so that nearby batch sizes share a winner.
+/// Writes a count that grows with the batch into a site's name. It is rounded up to a power of two, so that nearby
+/// batch sizes share their tuning.
 fn about(count: usize) -> String {
     format!("~{}", count.next_power_of_two())
 }
@@ -158,7 +161,7 @@ fn slot_as(tensor: Tensor, element: Element) -> (Source, Element) {
     (Source::Slot(tensor.id), element)
 }
 
-/// Where some columns lie in their tensor's rows, in octets.
+/// Two parameters that locate some columns within a tensor: its row length and their offset, both in octets.
 fn placement([stride, start]: [&'static str; 2], columns: Columns) -> [(&'static str, usize); 2] {
     [(stride, octets(columns.tensor.channels)), (start, columns.start / 8)]
 }

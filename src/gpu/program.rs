@@ -26,7 +26,8 @@ pub(super) struct Dispatch {
     pub groups: u32,
     /// Its place among the plan's launches.
     pub launch: usize,
-    /// Its share of the work that one submission may hold. Drivers reset a GPU after about 2 s of one.
+    /// Its work, as a fraction of what one submission may hold. Drivers reset a GPU whose submission runs for about 2
+    /// s.
     pub load: f64,
 }
 
@@ -45,7 +46,7 @@ pub(super) struct Named {
     pub rows: usize,
 }
 
-/// A copy of some bytes as they will be once the work queued before it is done.
+/// A queued copy into a read-back buffer. It sees the results of the work queued before it, and of none after.
 pub struct Snapshot {
     staging: Arc<Allocation>,
     submission: Option<wgpu::SubmissionIndex>,
@@ -61,7 +62,7 @@ pub struct Program {
     _params: Arc<Allocation>,
     /// Idle read-back buffers, by size.
     staging: HashMap<usize, Vec<Arc<Allocation>>>,
-    /// Of the writes since the last run or read.
+    /// The outcomes of queued calls that [`Self::confirm`] has not yet checked.
     pending: Vec<Outcome>,
 }
 
@@ -133,7 +134,7 @@ impl Program {
         Ok(())
     }
 
-    /// Queues a copy of a named tensor, for [`Self::receive`]. More work can be queued before that waits.
+    /// Queues a copy of a named tensor. More work can be queued before [`Self::receive`] waits for the copy.
     pub fn snapshot(&mut self, name: &str) -> Snapshot {
         let Named { allocation, layout, rows } = self.named[name].clone();
         self.copy(&allocation.buffer, 0, layout.bytes(rows))
@@ -149,12 +150,12 @@ impl Program {
         self.staging.entry(snapshot.staging.buffer.size() as usize).or_default().push(snapshot.staging);
     }
 
-    /// Waits for all queued work, and reads back next to nothing.
+    /// Waits for all queued work, by reading back four bytes.
     pub async fn finish(&mut self) -> Result<()> {
         self.fetch(&self.buffers[0].buffer.clone(), 0, 4, |_| ()).await
     }
 
-    /// Whether a guarded program has left the poison after each of its buffers alone.
+    /// Whether the guard region after each buffer still holds its NaNs. Only for a guarded program.
     pub async fn guards_are_intact(&mut self) -> Result<bool> {
         for allocation in self.buffers.clone() {
             let offset = allocation.buffer.size() as usize - GUARD_BYTES;
@@ -192,7 +193,7 @@ impl Program {
     async fn wait_for<T>(&mut self, snapshot: Snapshot, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
         self.confirm().await?;
         let value = self.gpu.download(&snapshot.staging.buffer, snapshot.submission.clone(), read).await?;
-        // Only now: a read that fails or is cancelled may leave the buffer mapped.
+        // Recycled only after success, since a read that fails or is cancelled may leave the buffer mapped.
         self.recycle(snapshot);
         Ok(value)
     }

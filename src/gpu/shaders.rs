@@ -50,7 +50,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "common/team",
 ];
 
-/// Ends each line of rendered WGSL, and is followed by the template and the line that it came from.
+/// Starts the comment that is added to each line of rendered WGSL, which names the line's template and line number.
 const ORIGIN: &str = " //@ shaders/";
 
 static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| templates(SOURCES.iter().copied()));
@@ -93,7 +93,8 @@ pub fn origin(wgsl: &str, line: u32) -> Option<String> {
     Some(format!("shaders/{place}"))
 }
 
-/// Changes with the shaders, so that what was measured or checked with others is not reused.
+/// A checksum of every template. It is part of the cache's keys, so that driver checks and tuning are redone when a
+/// shader changes.
 pub fn shaders_checksum() -> u32 {
     checksum(SOURCES.iter().map(|(_, source)| *source).collect::<String>().as_bytes())
 }

@@ -1,4 +1,5 @@
-//! The plans for a decoder's pass, and the default among them.
+//! The ways to divide a pass of the decoder into dispatches, and the default among them. The code calls each a *step*
+//! variant, and the docs a *plan*.
 
 use std::fmt;
 
@@ -10,7 +11,7 @@ use super::variants::{Capabilities, Variant};
 pub const MOST_ROWS: usize = 8;
 const KEY_SPLITS: [usize; 5] = [1, 2, 4, 8, 16];
 
-/// A pass on kernels whose workgroups each serve a few rows.
+/// A pass that runs on the row kernels (`attend`, `mlp` and `project`), whose workgroups each serve a few rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RowStep {
     /// Rows to a workgroup of attention or of a fused MLP, where that many fit. A power of two.
@@ -19,7 +20,7 @@ pub struct RowStep {
     pub fused: bool,
     /// Workgroups to each head of cross-attention. More than one needs a dispatch to merge them.
     pub key_splits: usize,
-    /// The most slices of a fused MLP. With none, it is two products.
+    /// The most slices that a fused MLP's hidden channels are divided into. With `None`, the MLP is two dispatches.
     pub mlp_slices: Option<usize>,
 }
 
@@ -37,7 +38,7 @@ pub struct StepShape {
 }
 
 impl StepShape {
-    /// Row kernels hold whole rows of the stream in workgroup memory.
+    /// Whether the row kernels can run this model. They hold whole rows of the residual stream in workgroup memory.
     pub fn suits_rows(self) -> bool {
         self.width <= 1024 && self.hidden <= 8192
     }
@@ -47,7 +48,8 @@ impl StepShape {
     }
 
     pub fn default_step(self, device: &Capabilities) -> Variant {
-        // Past this, reading the weights again for every eight rows costs more than the extra dispatches.
+        // With more rows than this, rereading the weights for every eight rows costs more than the tiled products'
+        // extra dispatches do.
         let few = self.rows() <= if device.large { 128 } else { 32 };
         if few && self.suits_rows() { Variant::RowStep(self.row_step(device)) } else { Variant::MatrixStep }
     }
@@ -60,7 +62,7 @@ impl StepShape {
         let key_splits = self.keys.div_ceil(512).min(idle_cores).next_power_of_two().min(16);
 
         let fused = self.sequences <= if device.large { 8 } else { 2 };
-        // A slice of a wide MLP is more than one core of a large GPU reads in the time of a dispatch.
+        // In a wide MLP, a core of a large GPU takes longer to read its slice's weights than a second dispatch costs.
         let fuses_mlp = fused && (self.width <= 256 || !device.large);
         let slices = (device.cores() / self.rows().div_ceil(rows)).clamp(8, 32);
         RowStep { rows, fused, key_splits, mlp_slices: fuses_mlp.then_some(1 << slices.ilog2()) }

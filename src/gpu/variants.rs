@@ -1,4 +1,5 @@
-//! The ways that an op can run on a device, and the default among them. `pix2seq-wgpu tune` times the rest.
+//! Variants, the ways that an op can run on a device, and the default among them. `pix2seq-wgpu tune` times the rest,
+//! and keeps a winner for each *site*: one kind of op at one shape and precision.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -27,7 +28,7 @@ pub struct Capabilities {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Cooperative {
-    /// A fragment's side.
+    /// The side of a cooperative matrix: 8 or 16.
     pub size: usize,
     /// The largest subgroup that the driver may choose.
     pub lanes: usize,
@@ -140,7 +141,8 @@ impl Capabilities {
         if self.subgroups { self.least_lanes } else { 1 }
     }
 
-    /// Candidates for a product, the default first: the largest tile that the output fills and that busies every core.
+    /// The tiles that can run a product, the default first. The default is the largest tile that is no bigger than the
+    /// output and gives every core a workgroup, or else the smallest. It is cooperative if any of those can run.
     pub fn tiles(&self, rows: usize, columns: usize, half: bool) -> Vec<Variant> {
         let fits = |tile: &CooperativeTile| {
             self.cooperative.filter(|_| half).is_some_and(|cooperative| {

@@ -1,4 +1,4 @@
-//! What wgpu does not ask a Vulkan driver.
+//! A query to the Vulkan driver that wgpu does not make.
 
 use ash::vk;
 use wgpu::hal::api::Vulkan;

@@ -21,7 +21,7 @@ impl Store for Generated {
         let (centre, scale) = match tensor.shape.len() {
             1 if is_gain => (1.0, 0.25),
             1 => (0.0, 0.05),
-            // About 1 / √inputs whichever axis those are on, which keeps activations in range.
+            // For a roughly square matrix this is about 1 / √inputs, which keeps activations in range.
             _ => (0.0, (tensor.values() as f32).powf(-0.25)),
         };
         noise(checksum(tensor.key.as_bytes()), tensor.values()).map(|unit| centre + scale * unit).collect()

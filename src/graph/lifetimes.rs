@@ -18,7 +18,7 @@ pub fn assign(sizes: &[usize], steps: &[Vec<usize>], reusable: impl Fn(usize) ->
         }
     }
 
-    // Largest first, so that a buffer never has to grow for a later tenant.
+    // Largest first, so that a buffer never has to grow for a tensor that is assigned to it later.
     let mut order: Vec<_> = lives.iter().enumerate().filter_map(|(id, life)| Some((id, (*life)?))).collect();
     order.sort_by_key(|&(id, _)| Reverse(sizes[id]));
     let mut tenants: Vec<Vec<[usize; 2]>> = Vec::new();

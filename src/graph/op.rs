@@ -32,7 +32,7 @@ pub enum Activation {
     Gelu,
 }
 
-/// A square window that slides over a picture.
+/// The square window of a convolution or a pool. It is unrelated to the decoder's window of tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
     pub size: usize,
@@ -44,7 +44,7 @@ pub struct Window {
 }
 
 impl Window {
-    /// Each cell by itself.
+    /// A 1×1 window, which makes a convolution a plain product.
     pub const POINT: Self = Self { size: 1, stride: 1, before: [0; 2], after: 0 };
 
     pub fn new(size: usize, stride: usize, padding: usize) -> Self {
@@ -83,7 +83,7 @@ pub struct Columns {
     pub width: usize,
 }
 
-/// Unmasked attention. The query's rows are shared out evenly, in order, among the keys' batch.
+/// Unmasked attention. The query's rows are divided, in order, into one equal group for each item of the keys' batch.
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub query: Columns,
@@ -106,11 +106,13 @@ pub struct Remember {
     /// Each row's keys, then its values.
     pub pairs: Columns,
     pub cache: Tensor,
-    /// With cursors, the rows are each sequence's window. Without, they fill the cache from its start.
+    /// With cursors, the rows are each sequence's window, and are written from its cursor's position on. Without, they
+    /// fill the whole cache, as a picture's cross-attention keys and values do.
     pub cursors: Option<Tensor>,
 }
 
-/// Attention of each sequence's window over a cache. Sequences are shared out evenly, in order, among the cache's batch.
+/// Attention of each sequence's window over a cache. The sequences are divided, in order, into one equal group for each
+/// item of the cache's batch: in cross-attention, all the sequences about one picture share its keys.
 #[derive(Clone, Debug)]
 pub struct Attend {
     /// `[sequences, window, width]`.
@@ -155,7 +157,8 @@ pub struct Embed {
     pub out: Tensor,
 }
 
-/// Samples a successor for each row of the window, records them, and moves the cursor past those that are settled.
+/// Samples the next token for each row of the window, records the samples, and moves the cursor past those that are
+/// settled. [`super::sequence`] defines these terms.
 #[derive(Clone, Debug)]
 pub struct Sample {
     pub logits: Tensor,
@@ -206,7 +209,7 @@ impl MatmulBuilder<'_> {
         Self { window, ..self }
     }
 
-    /// Sets the output's height and width: the window stops early, or slides on over zeros.
+    /// Sets the output's height and width. A smaller grid crops the output, and a larger one pads the input with zeros.
     pub fn on_grid(self, grid: [usize; 2]) -> Self {
         Self { grid: Some(grid), ..self }
     }

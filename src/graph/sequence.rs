@@ -1,11 +1,13 @@
 //! The decoding state, which stays on the device between passes. `shaders/common/sequence.wgsl` mirrors it.
 //!
-//! A pass takes in a window of each sequence: its last settled token, then drafts of the tokens that follow.
-//! It samples a successor for every row. The first row's is settled. Each later row's is too, for as long as the
-//! drafts before it equal what was just sampled in their places. The other samples become the next pass's drafts.
+//! A *pass* is one run of the decoder. A token is *settled* once it is final, and a *draft* is a guess at a token that
+//! is not. A pass takes in a *window* of each sequence, a row for each token: the last settled token, then the drafts
+//! after it. It samples the next token for every row. The first row's sample is always settled. A later row's is
+//! settled if every draft up to that row equals the sample just drawn for its position, since the row then had the
+//! right input. The other samples become the next pass's drafts.
 //!
-//! Random numbers depend only on the seed, the sample and the position, so the tokens are exactly those of decoding
-//! one at a time, whatever the drafts. A prompt is a run of drafts that are always right.
+//! Random numbers depend only on the seed, the sequence's sample number and the position, so the tokens are exactly
+//! those of decoding one at a time, whatever the drafts. A prompt is a run of drafts that are always right.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -19,18 +21,18 @@ pub const SAMPLER: &str = "sampler";
 pub const NO_TOKEN: u32 = u32::MAX;
 /// The probability recorded when the logits held an infinity or a NaN.
 pub const NON_FINITE: f32 = -1.0;
-/// Past this, longer windows settle hardly any more tokens.
+/// The most rows in a window. Longer ones would settle hardly any more tokens, and `embed.wgsl` has one bit for each.
 pub const MAX_WINDOW: usize = 32;
 
 /// One position of a sequence. The host fills in the prompt's tokens and any drafts; sampling fills in the rest.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Record {
-    /// What is fed back.
+    /// The token that the decoder takes in at this position.
     pub token: u32,
-    /// `token`, or a second draw if it was the banned one.
+    /// The same as `token`, unless that is the sampler's banned token. Then it is a second draw that excludes it.
     pub reported: u32,
-    /// Of `reported`, in the softmax of the raw logits without the banned token.
+    /// The probability of `reported`, in the softmax of the raw logits without the banned token.
     pub probability: f32,
     /// The most probable class token, whatever was sampled.
     pub class_token: u32,
@@ -46,20 +48,22 @@ impl Record {
     }
 }
 
+/// How far one sequence has been decoded.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Cursor {
-    /// Of the last settled token, where the window starts.
+    /// The position of the last settled token, where the window starts.
     pub position: u32,
     /// The position of the final token. A sequence whose cursor has reached it is finished, and passes leave it alone.
     pub last: u32,
     /// Tokens before this position are given, and never sampled.
     pub prompt_length: u32,
-    /// Picks the random numbers, together with the seed and the position.
+    /// The sample number, which seeds the random numbers together with the seed and the position.
     pub sample: u32,
     /// Passes that the sequence has taken part in.
     pub passes: u32,
-    /// A position with no draft copies the token this far before it: the same field of the last object or point.
+    /// A position with no draft copies the token this far before it, which is the same field of the previous object (5)
+    /// or point (2).
     pub period: u32,
 }
 
@@ -76,13 +80,14 @@ impl Cursor {
         }
     }
 
-    /// The token that a pass takes in at a position. Copying ends at the first token, which is always given.
+    /// The token that a pass takes in at a position: its own or its draft, or else the nearest one a whole number of
+    /// periods earlier, or else the sequence's first.
     pub fn token_at(self, records: &[Record], position: usize) -> u32 {
         let mut earlier = records[..=position].iter().rev().step_by(self.period as usize);
         earlier.find(|record| record.token != NO_TOKEN).unwrap_or(&records[0]).token
     }
 
-    /// The rows of a window that have a successor to sample.
+    /// How many rows of a window are live, which means that they come before the sequence's final position.
     pub fn live_rows(self, window: usize) -> usize {
         window.min((self.last - self.position) as usize)
     }
@@ -114,11 +119,12 @@ pub struct Sampler {
     pub seed: [u32; 2],
     pub class_start: u32,
     pub class_end: u32,
+    /// A token that may be fed back but is never reported, or [`NO_TOKEN`]. Keypoints ban "invisible".
     pub banned: u32,
 }
 
 impl Sampler {
-    /// Names the random numbers of one draw: a position's first, or its `redraw` without the banned token.
+    /// The seed of one draw's random numbers: a position's first draw, or its `redraw` without the banned token.
     pub fn stream(&self, sample: u32, position: usize, redraw: bool) -> u32 {
         [self.seed[0], self.seed[1], sample, 2 * position as u32 + u32::from(redraw)]
             .into_iter()
@@ -126,7 +132,7 @@ impl Sampler {
     }
 }
 
-/// A token's random number in a stream, strictly between 0 and 1.
+/// A token's random number for the draw that `stream` seeds, strictly between 0 and 1.
 #[inline(always)]
 pub fn uniform(stream: u32, token: u32) -> f32 {
     ((hash(stream, token) >> 9) as f32 + 0.5) / (1 << 23) as f32

@@ -1,4 +1,5 @@
-//! Weights as recipes over a checkpoint's tensors. Executors follow a formula once, at upload.
+//! Weights as formulas over a checkpoint's tensors, such as a transpose or a folded BatchNorm. An executor evaluates
+//! each formula once, when it uploads or packs the weight.
 
 use std::borrow::Cow;
 use std::sync::Arc;

@@ -1,6 +1,6 @@
 //! The sizes and options of each net.
 
-/// Of a model's input, in pixels.
+/// The longest side of a model's input, in pixels.
 pub const MAX_SIDE: usize = 4096;
 
 /// A stack of transformer layers.
@@ -83,6 +83,7 @@ impl Pix2Seq {
         })
     }
 
+    /// The length of the encoder's output, the *memory* that the decoder's cross-attention reads.
     pub fn memory_tokens(&self) -> usize {
         self.grid().iter().product::<usize>() + usize::from(self.class_token)
     }
@@ -94,7 +95,7 @@ pub struct Detr {
     pub encoder: Stack,
     pub decoder: Stack,
     pub queries: usize,
-    /// Not counting "no object".
+    /// The number of classes, not counting "no object".
     pub classes: usize,
     pub resize: Resize,
     /// The `[height, width]` that the resized picture is padded to, below and to the right.
@@ -112,7 +113,7 @@ pub enum Resize {
     Within { max_height: usize, max_width: usize },
     /// Stretched.
     Exact { height: usize, width: usize },
-    /// Not at all.
+    /// The picture keeps its size.
     Never {},
 }
 

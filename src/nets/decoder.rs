@@ -58,7 +58,8 @@ pub(super) fn project_memory(g: &mut Graph, memory: Tensor, model: &Pix2Seq) {
     }
 }
 
-/// Takes in a window of each sequence, and settles at least one more token; [`super::sequence`] has the method.
+/// The graph of one pass, which takes in a window of each sequence and settles at least one more token of it.
+/// [`crate::graph::sequence`] explains the method.
 pub fn pass(model: &Pix2Seq, decoding: Decoding) -> Graph {
     let mut graph = Graph::default();
     let g = &mut graph;

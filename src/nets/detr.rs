@@ -1,4 +1,4 @@
-//! DETR, under transformers' tensor names. Its layers normalise after each sum.
+//! DETR, under transformers' tensor names. Its layers are post-norm: a LayerNorm follows each residual sum.
 
 use super::config::{Detr, Stack};
 use super::encoder::PIXELS;
@@ -65,7 +65,8 @@ fn at_size(model: &Detr, [height, width]: [usize; 2]) -> Graph {
     graph
 }
 
-/// How many of the `cells` along a `padded` side begin within the picture. It is in f32, as PyTorch's nearest resize is.
+/// How many of the feature map's `cells` along a `padded` side begin within the picture. The arithmetic is f32, to
+/// match the nearest-neighbour resize that PyTorch applies to the padding mask.
 fn cells_within(picture: usize, padded: usize, cells: usize) -> usize {
     (0..cells).filter(|&cell| ((cell as f32 * (padded as f32 / cells as f32)) as usize) < picture).count()
 }

@@ -16,12 +16,12 @@ pub enum Site {
 /// How the stem's max pool pads.
 #[derive(Clone, Copy)]
 pub enum Pooling {
-    /// TensorFlow's SAME: nothing before an even side.
+    /// TensorFlow's SAME: a side of even length is padded only at its end.
     Same,
     Symmetric,
 }
 
-/// The image counts as `padded` with zeros to that height and width.
+/// The image is treated as if zeros extended it to the height and width `padded`.
 /// `convolution(site, [size, inputs, outputs])` gives a kernel with its BatchNorm folded in.
 pub fn resnet(
     g: &mut Graph,

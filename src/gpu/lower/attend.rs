@@ -44,9 +44,9 @@ impl Lowering<'_> {
         }
     }
 
-    /// The largest tile for attention, up to `rows`, whose rows of `octets` fit.
+    /// The largest tile for `attend`, of about `rows` rows at most, that fits in workgroup memory at `octets` a row.
     pub fn attend_tile(&self, op: &Attend, rows: usize, octets: usize) -> RowTile {
-        // Merging gives a thread to each channel of each row.
+        // The shader's `merge_slices` needs a thread for each channel of each row.
         let mergeable = 1 << (ROW_THREADS / op.cache.head_width()).ilog2();
         self.row_tile(rows.min(op.queries()).min(mergeable), octets)
     }
@@ -77,7 +77,7 @@ impl Lowering<'_> {
             .reads("query", self.tensor(op.query.tensor))
     }
 
-    /// The op and no more.
+    /// The `attend` kernel with neither projection fused in.
     pub fn attend_alone(&self, op: &Attend, rows: usize) -> Launch {
         let launch = self.attend(op, self.attend_tile(op, rows, 1), 1, false);
         self.with_query(launch, op).writes("out", self.tensor(op.out))

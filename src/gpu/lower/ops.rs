@@ -47,7 +47,7 @@ impl Lowering<'_> {
 
         let pixels = x.kind == Kind::Raw;
         let window = op.window.or(pixels.then_some(Window::POINT));
-        // Over unpadded pixels, a whole line of the window is one tap.
+        // The input picture's channels are not padded, so there a whole line of the window counts as one tap.
         let taps = window.map_or(1, |window| if pixels { window.size } else { window.size * window.size });
         let depth = taps * octets(weight.rows / taps);
         let elements = if pixels { x.channels } else { octets(x.channels) };
@@ -124,7 +124,8 @@ impl Lowering<'_> {
                     .define(Define::AttentionTile { queries: QUERIES, key_tile: 32 })
             }
             _ => {
-                // A thread's registers hold 32 channels of a query and of its result, with the tile's scores.
+                // A thread has registers for about 32 channels of a query and of its result, beside the tile's scores.
+                // Where subgroups allow, a wider head is divided among a team of threads.
                 let team = if [64, 128].contains(&head_width) && capabilities.subgroups {
                     head_width / 32
                 } else {

@@ -1,4 +1,5 @@
-//! A decoder's pass, with each block's ops fused into as few dispatches as its plan says.
+//! Lowers a pass of the decoder. Each block (self-attention, cross-attention or MLP) is fused into as few dispatches as
+//! the pass's [`RowStep`] allows.
 
 use super::{Lowering, about, vectors};
 use crate::gpu::defines::{Define, Projection, RowSource};
@@ -10,10 +11,11 @@ use crate::graph::{Attend, Embed, LayerNorm, Matmul, Op, Remember, Sample};
 
 /// The most octets of depth that one workgroup of a block's last product takes.
 const PART_DEPTH: usize = 64;
-/// The most octets of hidden channels in a slice of a fused MLP: a column to each thread.
+/// The most octets of hidden channels in one workgroup's slice of a fused MLP. It gives each thread one column.
 const SLICE_OCTETS: usize = 32;
 
-/// The residual stream: `[parts, rows, width]` in f32, whose parts add up to its value.
+/// The residual stream: `[parts, rows, width]` in f32. Its value is the sum of the parts, which different workgroups
+/// write; see `shaders/common/stream.wgsl`.
 #[derive(Clone, Copy)]
 struct Stream {
     slot: usize,
@@ -55,7 +57,8 @@ impl Lowering<'_> {
             _ => blocks.iter().for_each(|op| self.op(op, op)),
         }
         if self.target.capabilities.sinks_loads {
-            // These ask for their weights early, to hide the wait behind the work that prepares their input.
+            // These kernels load their weights early, to overlap the latency with preparing their input. Pinning stops
+            // this driver's compiler from moving the loads back down.
             let projects =
                 |launch: &&mut Launch| ["attend", "mlp", "project"].contains(&launch.kernel.shader);
             let launches = self.plan.body.iter_mut().filter(projects);
@@ -120,7 +123,8 @@ impl Lowering<'_> {
     ) -> Stream {
         let (heads, head_width) = (op.cache.heads(), op.cache.head_width());
         let splits = if op.causal { 1 } else { step.key_splits.min(op.cache.positions()) };
-        // A row needs the keys of those before it, so a workgroup that makes keys must hold the whole window.
+        // A row attends to the new keys of the rows before it, and workgroups cannot wait for each other. So a
+        // workgroup that projects its own keys must hold the whole window.
         let rows = if op.causal && step.fused { op.queries() } else { step.rows };
         let wide_tile = self.attend_tile(op, rows, block.channels() / 8);
         let opens = step.fused && (!op.causal || wide_tile.rows >= op.queries());
@@ -129,7 +133,7 @@ impl Lowering<'_> {
 
         let launch = if opens {
             let weight = &block.inner.linear.weight;
-            // A head's queries, keys and values lie a whole width apart.
+            // In the fused weight, a head's query, key and value columns lie one model width apart.
             let share = self.shared(weight, wide_tile, [block.channels() / 8, weight.columns / heads]);
             let share = Projection { run: head_width, gap: block.channels(), ..share };
             let launch = self.attend(op, wide_tile, splits, remember.is_some());
@@ -176,7 +180,7 @@ impl Lowering<'_> {
         next
     }
 
-    /// Room for what a block carries over, and for the `parts` of its product.
+    /// Allocates a block's output stream: part 0 for its input plus bias, and `parts` more for its last product.
     fn next_stream(&mut self, block: Block, parts: usize) -> Stream {
         Stream { slot: self.temporary(4 * (1 + parts) * block.rows() * block.channels()), parts: 1 + parts }
     }
@@ -197,7 +201,8 @@ impl Lowering<'_> {
         self.plan.body.push(launch);
     }
 
-    /// A block's last product, as a dispatch of its own. `shares` has split attention's slot, splits and heads.
+    /// A block's last product, as a dispatch of its own. If attention's keys were split, `shares` gives the slot of its
+    /// partial results, the number of splits and the number of heads.
     fn outer_product(&mut self, block: Block, next: Stream, shares: Option<(usize, usize, usize)>) {
         let (op, parts) = (block.outer, next.parts - 1);
         let project =
@@ -215,7 +220,7 @@ impl Lowering<'_> {
         self.plan.body.push(launch.writes("out", (Source::Slot(next.slot), Element::Octet)));
     }
 
-    /// Ends a block within `launch`, each of whose workgroups has `depth` octets of the last product's input.
+    /// Fuses the block's last product into `launch`, each of whose workgroups holds `depth` octets of its input.
     fn close_within(&mut self, launch: Launch, block: Block, depth: usize) {
         let weight = &block.outer.linear.weight;
         self.plan.body.push(self.with_last_weight(launch, depth, weight, block.rows()));
@@ -238,7 +243,8 @@ fn opening(launch: Launch, block: Block, next: Stream) -> Launch {
         .writes("next", (Source::Slot(next.slot), Element::Float))
 }
 
-/// None for a pass with no blocks.
+/// The sizes that decide a pass's plan, read from its first cross-attention and the MLP after it. None if it has no
+/// layers, as in the sampler's test cases.
 fn step_shape(ops: &[Op]) -> Option<StepShape> {
     ops.windows(4).find_map(|ops| match ops {
         [Op::Attend(cross), _, _, Op::Matmul(up)] if !cross.causal => Some(StepShape {

@@ -1,4 +1,5 @@
-//! How a workgroup shares out a few rows times a weight, within its memory. `shaders/common/projection.wgsl` reads this.
+//! Sizes the decoder's products of a few rows and a weight: how they are divided among workgroups and threads, within
+//! the limit on workgroup memory. `shaders/common/projection.wgsl` uses the result.
 
 use super::{Lowering, ROW_THREADS};
 use crate::gpu::defines::{Define, Projection};
@@ -7,31 +8,31 @@ use crate::gpu::layout::octets;
 use crate::gpu::steps::MOST_ROWS;
 use crate::graph::Weight;
 
-/// With more workgroup memory than this, too few workgroups share a core to hide each other's waits.
+/// The most workgroup memory to use. With more, too few workgroups fit on a core to hide each other's memory latency.
 const MOST_BYTES: usize = 32 << 10;
-/// Every row kernel has room for an octet from each thread.
+/// The least size of the shaders' `partials` array, in f32 values: an octet for each thread.
 const LEAST_PARTIALS: usize = 8 * ROW_THREADS;
-/// Values of f32 in attention's other workgroup arrays, at most.
+/// An upper bound on the f32 values in `attend`'s workgroup arrays other than `inputs` and `partials`.
 const OTHER_VALUES: usize = 560;
-/// Registers for one burst of loads: eight f16 octets or four f32 ones.
+/// Bytes of registers for a burst, the loads that a thread has in flight at once: eight f16 octets or four f32 ones.
 const BURST_BYTES: usize = 128;
 
 /// The rows that a workgroup serves.
 #[derive(Clone, Copy)]
 pub struct RowTile {
     pub rows: usize,
-    /// The longest row that it keeps in workgroup memory.
+    /// The length of each row in workgroup memory, in octets.
     pub octets: usize,
 }
 
 impl Lowering<'_> {
-    /// Values of f32 that are left for partial sums, beside a tile's rows.
+    /// How many f32 values of workgroup memory are left for partial sums, once a tile's rows are in it.
     fn room_beside(&self, tile: RowTile) -> usize {
         let all = self.target.capabilities.workgroup_bytes.min(MOST_BYTES) / 4;
         all.saturating_sub(OTHER_VALUES + 8 * tile.rows * tile.octets)
     }
 
-    /// The largest tile that fits, up to the one that would hold `wanted` rows.
+    /// A tile of `wanted` rows, rounded up to a power of two and capped at [`MOST_ROWS`], then halved until it fits.
     pub fn row_tile(&self, wanted: usize, octets: usize) -> RowTile {
         let mut tile = RowTile { rows: wanted.next_power_of_two().min(MOST_ROWS), octets };
         while tile.rows > 1 && self.room_beside(tile) < LEAST_PARTIALS {
@@ -51,7 +52,8 @@ impl Lowering<'_> {
             .params(&[("rows", rows)])
     }
 
-    /// A projection whose depth is shared among the threads, and whose sums meet in workgroup memory.
+    /// A projection whose depth is divided among slices of threads, which add their sums through workgroup memory.
+    /// `share` is one workgroup's part of the weight, as `[depth in octets, columns]`.
     pub fn shared(&self, weight: &Weight, tile: RowTile, share: [usize; 2]) -> Projection {
         let [depth, columns] = share;
         let split = |each: usize| {
@@ -99,7 +101,8 @@ impl Lowering<'_> {
         self.multiplying(launch.define(Define::Weight { weight: projection }), "weight", weight, rows)
     }
 
-    /// Adds a block's last projection, of which each workgroup has `depth` octets. One thread takes each column whole.
+    /// Adds a block's last projection, of which each workgroup has `depth` octets of depth and every column. A thread
+    /// sums its columns over all of that depth, so there is no reduction.
     pub fn with_last_weight(&self, launch: Launch, depth: usize, weight: &Weight, rows: usize) -> Launch {
         let threads = [weight.columns.div_ceil(ROW_THREADS), weight.columns.min(ROW_THREADS), 1];
         let last_weight = self.projection(weight, [depth, weight.columns], threads);
@@ -120,7 +123,8 @@ impl Lowering<'_> {
         let groups = |(tile, columns): (RowTile, usize)| {
             rows.div_ceil(tile.rows) * weight.columns.div_ceil(columns) * parts
         };
-        // A workgroup's time, counted in bytes read: two multiply-adds cost as much as a byte, and starting as 16 KB.
+        // A cost model for choosing the tile, in units of one byte read. A workgroup costs 16 KiB to start, plus its
+        // inputs and weights, plus half a unit for each multiply-add. Workgroups run in waves of `cores`.
         let time = |&(tile, columns): &(RowTile, usize)| {
             let weights = 8 * depth * columns;
             let one = (16 << 10) + tile.rows * row_bytes + 2 * weights + tile.rows * weights / 2;

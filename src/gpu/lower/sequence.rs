@@ -6,9 +6,10 @@ use crate::gpu::launch::{Element, Launch, Source};
 use crate::graph::sequence::Record;
 use crate::graph::{Embed, Sample};
 
-/// Two draws, each of 32 rounds for top-k and far fewer than 32 races, and three rounds around them.
+/// A bound on the workgroup-wide reductions in sampling one row: up to two draws, each with 32 for top-k and far fewer
+/// than 32 for top-p, and three more outside the draws.
 const SAMPLING_ROUNDS: usize = 3 + 2 * 64;
-/// A generous count of the loop iterations in one workgroup-wide tally.
+/// A generous bound on the loop iterations in one such reduction.
 const TALLY_LOOPS: usize = 70;
 
 impl Lowering<'_> {

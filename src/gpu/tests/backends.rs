@@ -56,7 +56,7 @@ fn translate_all(
     allowed: Allowed,
     translate: Translate,
 ) {
-    // This program is `TARGET/PROFILE/deps/NAME`.
+    // The test binary is at `TARGET/PROFILE/deps/NAME`.
     let folder =
         std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("tmp/shaders").join(backend);
     _ = std::fs::remove_dir_all(&folder);
