@@ -1,11 +1,10 @@
-// A few rows times a weight: the decoder's product, for windows and batches alike. Its `source` is one of
-//   "stream"  the residual stream, normalised here. The result gets a bias and an activation, and with a cache its
-//             keys and values are remembered.
+// The decoder's product of a few rows and a weight, as a dispatch of its own. Its input, `source`, is one of
+//   "stream"  the residual stream, normalised here. The result gets a bias and an activation. With a cache, the
+//             result's keys and values are written there instead of to `out`.
 //   "rows"    x [rows, depth]. A long depth is split among workgroups.
-//   "shares"  x [splits, rows, heads, head + 1], from `attend`: results over runs of keys, each with the
-//             logarithm of its softmax's denominator, by which they are weighed.
-// With "rows" or "shares" it is a block's output projection, and writes parts of the next stream
-// (`common/stream.wgsl`).
+//   "shares"  x [splits, rows, heads, head octets + 1], from `attend`: attention's results over separate ranges of
+//             keys. The extra octet holds each one's level (its base-2 log-sum-exp), by which they are merged here.
+// With "rows" or "shares" it ends a block, and writes parts of the next stream (see `common/stream.wgsl`).
 #include "common/rows.wgsl"
 #include "common/projection.wgsl"
 #include "common/shared_projection.wgsl"

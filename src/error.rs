@@ -1,7 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-/// Why a call failed. Each message is one line, fit to show to a user.
+/// Why a call failed. Each message is fit to show to a user, and is one line unless it quotes a shader compiler.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -23,12 +23,13 @@ pub enum Error {
     /// Annotations, results or a dataset's folder are malformed, or do not fit each other.
     #[error("{0}")]
     Dataset(String),
-    /// An output was not written, because someone's own work is in its place.
+    /// An output was not written, because it would replace a file that this program did not write, or that has been
+    /// edited since.
     #[error("kept {}, which {}", path.display(), if *edited { "has changed since it was written" } else { "this program did not write" })]
     Kept {
         /// The file that is there.
         path: PathBuf,
-        /// Whether it began as an output.
+        /// Whether this program wrote it and it was edited afterwards.
         edited: bool,
     },
     /// An option is out of range, or does not apply to this model.

@@ -43,12 +43,12 @@ pub struct Model {
     device: Device,
     precision: Precision,
     pub(crate) engine: Engine,
-    /// For pictures that overflow f16.
+    /// An f32 engine, made when a picture first overflows f16.
     wide: OnceLock<Engine>,
-    /// Read for the first caption.
+    /// Parsed when a caption is first asked for.
     tokenizer: OnceLock<Result<SentencePieceProcessor, String>>,
     suitable_batch: OnceLock<usize>,
-    /// Halves whenever memory runs out.
+    /// The largest batch to try. When a batch runs out of memory, this falls to half its size.
     batch_ceiling: AtomicUsize,
     pub(crate) window: Option<usize>,
     notice: Box<dyn Fn(&str) + Send + Sync>,
@@ -105,8 +105,9 @@ impl Model {
         })
     }
 
-    /// Sets how many tokens of each sequence one pass of the decoder checks, from 1 to 32. Without this, it is what
-    /// suits the device and the batch. It changes the speed, and results only by rounding.
+    /// Sets the window, from 1 to 32: how many tokens of each sequence one pass of the decoder takes in. All but the
+    /// first are guesses, and a pass keeps as many as prove right. By default the window suits the device and the
+    /// batch. It changes the speed, and results only by rounding.
     pub fn with_window(self, window: usize) -> Result<Self> {
         ensure!(
             self.file.writes_tokens(),
@@ -117,8 +118,8 @@ impl Model {
         Ok(Self { window: Some(window), ..self })
     }
 
-    /// Has `notice` told, in a sentence for people, when a call is about to take longer than usual. That is a
-    /// model's first use on a GPU at each batch size, which spends a few seconds finding what is fastest there.
+    /// Calls `notice` with a sentence for the user when a call is about to take longer than usual. That happens on a
+    /// model's first use of a GPU at each batch size, which spends a few seconds finding what is fastest there.
     #[must_use]
     pub fn with_notices(self, notice: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { notice: Box::new(notice), ..self }

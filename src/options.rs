@@ -48,15 +48,16 @@ pub struct Options {
     pub stop_early: bool,
     /// Always takes the most probable token.
     pub greedy: bool,
-    /// Replaces each task's own; see [`Sampling`].
+    /// A temperature to use in place of each task's own; see [`Sampling`].
     pub temperature: Option<f32>,
-    /// Replaces each task's own.
+    /// A top-k to use in place of each task's own.
     pub top_k: Option<u32>,
-    /// Replaces each task's own.
+    /// A top-p to use in place of each task's own.
     pub top_p: Option<f32>,
-    /// Random numbers depend only on this, the sample and the position.
+    /// The seed for sampling. A token's random numbers depend only on this, its position and which of a mask's
+    /// `samples` it belongs to.
     pub seed: u64,
-    /// Polygons to draw for each mask's vote; by default the checkpoint's number.
+    /// How many outlines to sample for each mask, which then vote on its pixels; by default the checkpoint's number.
     pub samples: Option<usize>,
     /// Objects to use instead of detecting: `[x0, y0, x1, y1]` in the picture's pixels, and a class id.
     pub boxes: Vec<([f32; 4], u32)>,

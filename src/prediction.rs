@@ -11,9 +11,9 @@ use crate::{Labels, Task};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// Of the picture, in pixels.
+    /// The picture's width, in pixels.
     pub width: u32,
-    /// Of the picture, in pixels.
+    /// The picture's height, in pixels.
     pub height: u32,
     /// Best score first.
     pub detections: Vec<Detection>,
@@ -88,9 +88,9 @@ pub struct Keypoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Mask {
-    /// Of the picture.
+    /// The picture's width, in pixels.
     pub width: u32,
-    /// Of the picture.
+    /// The picture's height, in pixels.
     pub height: u32,
     /// Lengths of runs down the columns, outside and inside by turns, starting outside.
     pub runs: Vec<u32>,

@@ -1,5 +1,5 @@
-//! Each op in the plainest loops, named like its shader. Both executors are tested against this, and it is never tuned.
-//! It stores f32, and sums in f64.
+//! Each op in the plainest loops, named like its shader. The CPU's and the GPU's executors are tested against this, so
+//! it is never optimised. It stores f32, and sums in f64.
 
 mod attention;
 mod ops;

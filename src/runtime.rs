@@ -1,4 +1,5 @@
-//! Drives either executor: plans for each input size, the decoding loop, and the checks between the two.
+//! Runs nets on the CPU or a GPU: opening devices, compiled sessions for each input size, the decoding loop, timing on
+//! first use, and the checks of both executors against the reference.
 
 pub mod calibrate;
 pub mod cases;
@@ -20,14 +21,14 @@ pub use session::{Choices, Session, Shape};
 use crate::Result;
 use crate::nets::Architecture;
 
-/// So that memory stays bounded over mixed sizes, and falls again after a crowd of callers.
+/// The most unused sessions to keep, so that memory stays bounded over mixed sizes and falls after a burst of callers.
 const MOST_IDLE: usize = 2;
 
 /// One model on one executor. Each caller borrows a session of its own, so threads share only the weights.
 pub struct Engine {
     pub executor: Executor,
     pub architecture: Architecture,
-    /// Oldest first.
+    /// Sessions that no caller has borrowed, the oldest first.
     idle: Mutex<Vec<Session>>,
 }
 
@@ -55,7 +56,7 @@ impl Engine {
         {
             return Some(idle.remove(index));
         }
-        // The new session will take one place.
+        // The caller is about to make a session, which will later be idle too. Free the room for it first.
         keep_newest(&mut idle, MOST_IDLE - 1);
         None
     }

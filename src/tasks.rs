@@ -48,7 +48,7 @@ pub struct Object {
 impl Vocabulary {
     pub fn sampler(self, Sampling { temperature, top_k, top_p }: Sampling, seed: u64) -> Sampler {
         let seed = [seed as u32, (seed >> 32) as u32];
-        // Any colder is greedy in all but ties, and would overflow.
+        // A lower temperature is the same as greedy except in ties, and dividing by it could overflow.
         let temperature = if temperature < 1e-6 { 0.0 } else { temperature };
         Sampler {
             temperature,
@@ -61,7 +61,7 @@ impl Vocabulary {
         }
     }
 
-    /// A token's kind, and what it says.
+    /// A token's kind, and its text for display.
     pub fn spell(self, token: u32, labels: &Labels) -> (&'static str, String) {
         match token {
             NOISE => ("noise", "noise".to_owned()),
@@ -83,7 +83,7 @@ impl Recipe {
         Prompt::new(vec![self.prompt], 0)
     }
 
-    /// The prompt of a task that answers with `y x` pairs. The box's corner stands in for points not yet drafted.
+    /// The prompt of a task that answers with `y x` pairs. The box's top left corner is the first guess at each point.
     pub fn for_object(self, corners: [u32; 4], class_id: u32, sample: u32) -> Prompt {
         let tokens = [&[self.prompt][..], &corners, &[FIRST_CLASS + class_id]].concat();
         Prompt { tokens, sample, drafts: corners[..2].to_vec(), period: 2 }
@@ -139,7 +139,8 @@ fn sequence(task: Task, prompt: &Prompt, records: &[Record]) -> Sequence {
     }
 }
 
-/// To a thousandth of a pixel. Later tasks start from the rounded box, so a printed box prompts them identically.
+/// Rounds to a thousandth of a pixel. Masks and keypoints are prompted from rounded boxes, so that a box read back from
+/// printed output gives the same results.
 fn rounded(pixels: f64) -> f32 {
     ((pixels * 1000.0).round() / 1000.0) as f32
 }

@@ -16,7 +16,7 @@ use crate::gpu::{self, Gpu};
 use crate::graph::{Store, Stored};
 use crate::runtime::Executor;
 
-/// The GPU with every fast path that its driver offers. One that was turned off would go untested.
+/// The GPU with every fast path that its driver offers. Fails if one was turned off, since it would go untested.
 pub fn offered(half: bool) -> (Arc<Gpu>, Target) {
     let opened = device().0.as_ref().unwrap();
     assert!(opened.faults.is_empty(), "{:?}", opened.faults);

@@ -82,7 +82,7 @@ pub fn prefix(state: &str) -> Result<&str> {
         .ok_or_else(|| Error::Model("it has no model_checkpoint_path line".into()))
 }
 
-/// The model's weights, without optimizer state, by their names less `model/` and TensorFlow's suffix.
+/// The model's weights, without optimizer state. Names lose their `model/` prefix and TensorFlow's suffix.
 pub fn weights(index: &[u8]) -> Result<BTreeMap<String, Entry>> {
     let damaged = || Error::Model("not a whole TensorFlow checkpoint index".into());
     let table = read_table(index).ok_or_else(damaged)?;
@@ -117,7 +117,7 @@ fn read_table(file: &[u8]) -> Option<BTreeMap<Vec<u8>, &[u8]>> {
     let _metaindex = read_handle(&mut handles)?;
     let (mut table, mut end) = (BTreeMap::new(), 0);
     for (_, mut handle) in read_block(file, read_handle(&mut handles)?)? {
-        // Blocks come in order, so no byte is read twice.
+        // Blocks must come in order, so that a damaged index cannot have the same bytes read over and over.
         let block = read_handle(&mut handle).filter(|block| block.start >= end)?;
         end = block.end;
         table.extend(read_block(file, block)?);

@@ -48,7 +48,7 @@ struct Design {
     resnet_groups: usize,
     encoder: Stack,
     decoder: Stack,
-    /// At each of `SIDES`.
+    /// The published box AP at each of `SIDES`.
     ap: [f64; 3],
 }
 
@@ -183,7 +183,7 @@ fn resnet_50() -> ResNet {
     ResNet::of_depth(50).expect("a supported depth")
 }
 
-/// Also transformers' defaults for whatever a config leaves out.
+/// The published DETR, whose values are also the defaults for whatever a folder's configs leave out.
 pub(super) fn detr_resnet_50() -> Detr {
     let stack = Stack { layers: 6, width: 256, hidden: 2048, heads: 8 };
     Detr {

@@ -1,4 +1,4 @@
-//! Downloads a published model into a staging folder, converts it, and lands it in the cache.
+//! Downloads a published model into a staging folder, converts it, and renames the result into the cache.
 
 mod bucket;
 mod http;
@@ -12,7 +12,8 @@ use super::cache::Progress;
 use super::catalog::{DETR, Host, Published};
 use crate::{Error, Result};
 
-/// The extension of an empty file beside a cached model that follows its config and has any tokenizer that it needs.
+/// The extension of an empty marker file beside a cached model. It says that the model has been checked against its
+/// `config.json` in the bucket, and has any tokenizer that it needs.
 const COMPLETE: &str = "complete";
 
 fn mark(cached: &Path, is_complete: bool) {
@@ -65,8 +66,8 @@ impl Published {
         ModelFile::open(cached)
     }
 
-    /// Makes a cached model obey its folder's config, and gives it any tokenizer that it lacks. No weights are
-    /// fetched. Once that has worked it is never done again, and until then the model runs as it is.
+    /// Finishes a cached model that has no [`COMPLETE`] marker: applies its `config.json` from the bucket, and fetches
+    /// any tokenizer that it lacks, but no weights. While the bucket cannot be reached, the model runs as it is.
     pub(super) fn complete(
         &self,
         file: ModelFile,
@@ -105,12 +106,13 @@ impl Published {
         }
         let is_complete = self.has_tokenizer(&mut bucket, &mut revised, progress);
         let is_unchanged = (&revised.manifest, &revised.tokenizer) == (&file.manifest, &file.tokenizer);
-        // A cache that cannot be written only means doing this again.
+        // If the cache cannot be written, the marker stays absent and the next use does this again.
         mark(cached, (is_unchanged || revised.save(cached).is_ok()) && is_complete);
         Ok(revised)
     }
 
-    /// Fetches any tokenizer that the model lacks. Only captions need one, so a failure is only told.
+    /// Fetches any tokenizer that the model lacks, and returns false if that fails. Only captions need one, so a
+    /// failure is reported through `progress` and is not an error.
     fn has_tokenizer(
         &self,
         bucket: &mut bucket::Folder,

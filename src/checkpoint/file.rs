@@ -111,7 +111,7 @@ impl ModelFile {
     pub fn save(&self, path: impl AsRef<std::path::Path>) -> Result<()> {
         use std::io::Write;
 
-        // The library's own writer would make a file that only its owner can read.
+        // The `safetensors` crate's own writer would make a file that only its owner can read.
         self.with_parts(|parts| {
             crate::files::disk::replace(path.as_ref(), |file| {
                 parts.iter().try_for_each(|bytes| file.write_all(bytes))?;
@@ -201,7 +201,8 @@ impl ModelFile {
         matches!(self.manifest.family, Family::Pix2Seq(..))
     }
 
-    /// A token's kind (`coordinate`, `class` or `noise`) and what it says, for a model that writes tokens.
+    /// A token's kind (`coordinate`, `class` or `noise`) and its text for display, such as a coordinate's bin or a
+    /// class's name. `None` for DETR, which has no tokens.
     pub fn spell(&self, token: u32) -> Option<(&'static str, String)> {
         match &self.manifest.family {
             Family::Pix2Seq(_, recipes) => Some(recipes.vocabulary.spell(token, self.labels())),
@@ -241,7 +242,7 @@ impl ModelFile {
         }
     }
 
-    /// The error is a cause. It only matters to captions.
+    /// Parses the tokenizer, which only captions need. The error is a clause for the caller to put in its own message.
     pub(crate) fn read_tokenizer(&self) -> Result<SentencePieceProcessor, String> {
         let bytes = self.tokenizer.as_deref().ok_or("it has no tokenizer")?;
         SentencePieceProcessor::from_serialized_model(bytes)

@@ -1,5 +1,5 @@
-//! The manifest's JSON in format version 1. Files keep these names for ever, so the types are apart from those that
-//! the program works with, which are free to change. A field may only be added with a default.
+//! The manifest's JSON in format version 1. Existing files must always open, so these types are separate from the ones
+//! that the program works with, which are free to change. A field may only be added with a default.
 
 use serde::{Deserialize, Serialize};
 

@@ -9,7 +9,7 @@ use pollster::block_on;
 
 use crate::terminal::status;
 
-/// Checks a new driver in a copy of this program, and says what it finds.
+/// An opener that checks a new driver in a child process of this program, and prints what it finds.
 pub fn opener() -> Opener {
     let opener = Opener::default().with_notices(|notice| status(notice));
     match std::env::current_exe() {
@@ -59,7 +59,7 @@ pub fn doctor(only: Option<DeviceChoice>) -> Result<bool> {
             writeln!(out, "  {family:<22} f32 {full:<11} f16 {half}")?;
         }
     }
-    // Last, so that the automatic choice follows the new verdicts.
+    // The list comes last, so that its `(auto)` mark reflects the checks that were just made.
     writeln!(out)?;
     list()?;
     Ok(healthy)

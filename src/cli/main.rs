@@ -22,7 +22,8 @@ use terminal::{describe, status};
 
 fn main() -> ExitCode {
     pix2seq_wgpu::Opener::serve_checks();
-    // Outside a desktop session, Mesa's layer for ordering adapters prints errors. They are ordered here anyway.
+    // Outside a desktop session, Mesa's device-select layer prints errors. Turn it off: it only orders adapters, which
+    // the library does itself.
     if cfg!(target_os = "linux") && std::env::var_os("XDG_RUNTIME_DIR").is_none() {
         // SAFETY: no other thread has started.
         unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
@@ -42,7 +43,8 @@ fn main() -> ExitCode {
         }
         Err(help) => help.exit(),
     };
-    // wgpu panics when a device is lost during a wait, which the library turns into an error of its own.
+    // wgpu panics when a device is lost during a wait. The library catches that and returns an error, so the panic's
+    // own message is not printed.
     let report_panic = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !panic.payload_as_str().is_some_and(|message| message.contains("Device::poll")) {

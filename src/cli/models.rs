@@ -43,7 +43,7 @@ impl ModelArgs {
         Ok((model, options))
     }
 
-    /// Reads the file while the driver starts.
+    /// Loads the model. The device is opened on another thread while `file` runs, since both can be slow.
     pub fn load(&self, file: impl FnOnce() -> Result<ModelFile>) -> Result<Model> {
         let (file, device) = std::thread::scope(|scope| {
             let device = scope.spawn(|| pollster::block_on(crate::devices::opener().open(self.device)));
@@ -91,7 +91,8 @@ pub fn convert(folder: &Path, output: &Path, labels: Option<&Path>, overwrite: b
             label.id, label.name
         ));
     }
-    // A converted model may be kept in its checkpoint's folder. Whatever else is there may have been read just now.
+    // The output must never replace an input, even with --overwrite. Every file in the checkpoint's folder counts as
+    // one, except an earlier converted model.
     let (source, labels) = (resolved(folder), labels.map(resolved));
     let is_input = move |path: &Path| {
         let is_source =

@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pix2seq_wgpu::Error;
 use pix2seq_wgpu::dataset::printable;
 
-/// What the library's messages call things, and what they are called here.
+/// Names that appear in the library's messages, and the flags to print in their place.
 const FLAGS: [(&str, &str); 15] = [
     ("a `ClassMap`", "--map CATEGORY=CLASS"),
     ("the model `shapes`", "--model shapes"),
@@ -31,16 +31,16 @@ pub fn status(line: impl AsRef<str>) {
     _ = writeln!(std::io::stderr(), "{}", printable(&line));
 }
 
-/// An error's line, with the flag that gets past it.
+/// An error as one line. For a file that was kept, it adds that `--overwrite` replaces it.
 pub fn describe(error: &anyhow::Error) -> String {
-    // The library's messages already include their sources'.
+    // Stop at the library's first error, whose message already includes that of its source.
     let last = error.chain().position(|cause| cause.is::<Error>()).unwrap_or(usize::MAX - 1);
     let causes: Vec<_> = error.chain().take(last + 1).map(ToString::to_string).collect();
     let is_kept = matches!(error.downcast_ref(), Some(Error::Kept { .. }));
     format!("{}{}", causes.join(": "), if is_kept { "; --overwrite replaces it" } else { "" })
 }
 
-/// Tells what saving had to say, and ends with how many files were kept.
+/// Prints the warnings from saving files as they come, and at the end how many existing files were kept.
 #[derive(Default)]
 pub struct Remarks {
     kept: usize,

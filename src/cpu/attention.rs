@@ -54,7 +54,8 @@ fn attend_in_blocks<E: Element>(
     });
 }
 
-/// `live` is there in a pass, whose tensors hold only the live rows.
+/// Writes keys and values into a cache. `live` is `Some` in a pass of the decoder, where `pairs` has only the live
+/// rows.
 pub fn remember<E: Element>(op: &Remember, pairs: &[f32], live: Option<&Live>, cache: &mut [E]) {
     let (layout, heads, width) = (head_of(op.cache), op.cache.heads(), op.cache.head_width());
     let (pairs, count) = (rows(pairs, op.pairs), op.pairs.tensor.tokens());

@@ -96,7 +96,7 @@ impl Executor {
         if let Some(known) = self.operands.lock().expect(POISONED).get(&key) {
             return known.clone();
         }
-        // Unlocked meanwhile: this thread may take up another op's work while it waits for its own.
+        // The lock is released while packing: rayon may run another op's packing on this thread, which would deadlock.
         let values = weight.values(&*self.store);
         let operand = match form {
             Form::Values => Operand::Values(Aligned::copy_of(&values)),

@@ -10,7 +10,8 @@ use super::multiply::{Epilogue, Rows, multiply, store};
 use super::panels::{Layout, Panels};
 use super::storage::{Aligned, Element};
 
-/// Scores further than this below the best are raised to it. They weigh nothing either way, and denormals are slow.
+/// Scores further than this below the highest are clamped to it. Their weights are negligible either way, and smaller
+/// ones could become denormals, which are slow.
 const LOWEST_SCORE: f32 = -60.0;
 
 thread_local! {
@@ -47,8 +48,8 @@ impl Head {
         }
     }
 
-    /// Attention for a query to each row of `out`, which sees the first `visible(row)` positions.
-    /// No row sees fewer than the one before it.
+    /// Attention for one query per row of `out`. Query `row` sees the first `visible(row)` positions, and `visible`
+    /// must not decrease from one row to the next.
     pub fn attend<E: Element>(
         self,
         stored: &[E],
@@ -73,7 +74,8 @@ impl Head {
         };
         let totals: Vec<_> = rows.into_iter().enumerate().map(weigh).collect();
 
-        // A row never multiplies a value that it cannot see: a draft's may be a NaN, which a zero weight would pass on.
+        // All rows multiply the values that all can see, and then each takes its own remainder. Zero weights would not
+        // do as a mask: a later draft's value may be a NaN, and zero times NaN is NaN.
         let weights = Rows { values: &scores, stride };
         multiply(weights, values, 0..shared, 0, Epilogue::default(), out);
         for (row, total) in totals.into_iter().enumerate() {

@@ -1,5 +1,5 @@
-//! The rows of a pass that have work to do. They are packed at the start of each tensor, so that a finished sequence
-//! costs nothing. No result depends on a row's place.
+//! The *live* rows of a decoder's pass: those that come before their sequence's final position. They are packed at the
+//! start of each tensor, so that a finished sequence costs nothing. No result depends on where a row is packed.
 
 use std::ops::Range;
 
@@ -26,7 +26,7 @@ impl Live {
         self.starts[sequences.start]..self.starts[sequences.end]
     }
 
-    /// Of a sequence's first row.
+    /// The position, within its sequence, of a sequence's first live row.
     pub fn position(&self, sequence: usize) -> usize {
         self.cursors[sequence].position as usize
     }

@@ -13,7 +13,7 @@ use crate::graph::{Activation, Matmul, Window};
 /// The most rows in a task. They stay in the second-level cache while the weight streams past.
 const BLOCK_ROWS: usize = 20 * TILE_ROWS;
 
-/// `out` may hold only the op's first rows.
+/// A product or a direct convolution. `out` may be shorter than the op's output, when only its first rows are live.
 pub fn matmul<E: Element>(
     op: &Matmul,
     x: &[f32],
@@ -24,7 +24,8 @@ pub fn matmul<E: Element>(
 ) {
     let (depth, columns, panel) = (op.linear.weight.rows, op.out.channels, weight.layout.panel);
     let rows = out.len() / columns;
-    // With too few blocks of rows to go round, threads share out the columns too, and so each reads its own weights.
+    // With fewer blocks of rows than threads, the columns are divided too, so each thread reads only part of the
+    // weight.
     let (threads, blocks) = (threads_for(rows * depth * columns), rows.div_ceil(BLOCK_ROWS));
     let (blocks, strips) = match blocks >= threads {
         true => (blocks.next_multiple_of(threads), 1),

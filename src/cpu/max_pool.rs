@@ -12,7 +12,7 @@ pub fn max_pool(input: Tensor, window: Window, output: Tensor, x: &[f32], out: &
         for line in span(cell / output.width, window.before[0], input.height) {
             for column in span(cell % output.width, window.before[1], input.width) {
                 let pixel = &x[((image * input.height + line) * input.width + column) * input.channels..];
-                // Unlike `max`, this keeps a channel of NaNs, so that it reaches the check on the logits.
+                // Unlike `max`, this gives a NaN where all the pixels are NaNs, so that the logits' check sees it.
                 out.iter_mut().zip(pixel).for_each(|(best, &x)| *best = if *best > x { *best } else { x });
             }
         }

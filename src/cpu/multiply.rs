@@ -17,7 +17,7 @@ pub const TILE_ROWS: usize = 6;
 const PIECE_DEPTH: usize = 512;
 const LINE_BYTES: usize = 64;
 
-/// Repeats a block for each row of a tile. Indexed by a loop that the compiler left rolled, the sums would live in memory.
+/// Unrolls a block over the rows of a tile. If the compiler left a loop rolled, the sums would spill to memory.
 macro_rules! unrolled {
     ($row:ident in $rows:expr, $body:block) => {
         unrolled!($row in $rows, $body, 0 1 2 3 4 5)
@@ -109,12 +109,13 @@ impl<E: Element> SimdOp for Piece<'_, '_, E> {
 }
 
 impl<E: Element> Piece<'_, '_, E> {
-    /// Tiles are of nearly equal heights, since a short one would wait on its own multiply-adds.
+    /// Divides the rows into tiles of nearly equal height. A very short tile would have too few independent sums to
+    /// hide the latency of a multiply-add.
     #[inline(always)]
     fn tiles<I: Isa, const VECTORS: usize>(&mut self, isa: I) {
         let count = self.out.len().div_ceil(TILE_ROWS);
         let (least, taller) = (self.out.len() / count, self.out.len() % count);
-        // Each tile fetches an equal share of the next piece, `pace` bytes on each step.
+        // Each tile prefetches an equal share of the next piece, `pace` bytes for each step of the depth.
         let pace = (VECTORS * isa.f32().len() * size_of::<E>()).div_ceil(count);
         for tile in 0..count {
             let first = tile * least + tile.min(taller);
@@ -147,7 +148,7 @@ impl<E: Element> Piece<'_, '_, E> {
             if self.depth.start > 0 {
                 sums[row] = load(isa, &self.out[first + row][self.columns.clone()]);
             }
-            // A shallow product would otherwise spend as long waiting for its residual as multiplying.
+            // Prefetch the residual, or a product of small depth would wait for it as long as it multiplies.
             if let Some(residual) = self.epilogue.residual {
                 let added = &residual.row(first + row)[self.columns.clone()];
                 added.iter().step_by(LINE_BYTES / 4).for_each(|value| ops.prefetch(value));

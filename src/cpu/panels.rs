@@ -1,4 +1,5 @@
-//! The layout of a product's right-hand matrix: panels of a few vectors' columns, each whole in memory, row by row.
+//! The layout of a product's right-hand matrix. Its columns are cut into *panels*, two or four SIMD vectors wide, and
+//! each panel is contiguous and row-major, so that the inner loop reads it straight through.
 
 use std::ops::Range;
 
@@ -28,7 +29,7 @@ impl Layout {
         self.depth * self.columns
     }
 
-    /// Of the panel that starts at column `first`.
+    /// The width of the panel that starts at column `first`.
     pub fn width(self, first: usize) -> usize {
         self.panel.min(self.columns - first)
     }

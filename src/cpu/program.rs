@@ -64,7 +64,7 @@ impl Program {
         self.buffers[tensor.id].write().expect(POISONED)
     }
 
-    /// `Cached` is the type of the caches' values, and `live` is there in a pass of the decoder.
+    /// `Cached` is the type of the caches' values. `live` is `Some` in a pass of the decoder.
     fn execute<Cached: Element>(&self, op: &Op, operands: &[Arc<Operand>], live: Option<&Live>) {
         // Gives an op exactly its output's values, which may be only the start of a shared buffer.
         let fill = |out: Tensor, op: &dyn Fn(&mut [f32])| {

@@ -85,7 +85,7 @@ fn draw(logits: &[f32], sampler: &Sampler, stream: u32) -> u32 {
     winner as u32
 }
 
-/// Each token's weight over its own exponential variate.
+/// Each token's *speed*: its weight divided by its own exponential variate. The greatest speed wins the draw.
 fn speeds(weights: &[f32], stream: u32) -> Vec<f32> {
     let mut speeds = vec![0.0; weights.len()];
     vectorized(
@@ -145,7 +145,7 @@ fn weights(logits: &[f32], temperature: f32) -> Vec<f32> {
     weights
 }
 
-/// The first of the greatest.
+/// The index of the highest logit, or the lowest such index in a tie.
 fn best(logits: &[f32]) -> u32 {
     let peak = MaxNum::new(logits).dispatch();
     logits.iter().position(|&logit| logit == peak).unwrap_or(0) as u32

@@ -82,7 +82,8 @@ impl Element for f16 {
         [ops.extend_low(halves), ops.extend_high(halves)]
     }
 
-    /// An overflow becomes a NaN, which reaches the check on the logits. An infinite key might only lose its weight.
+    /// An overflow is stored as a NaN, which reaches the check on the logits. An infinity might not: a key that scores
+    /// minus infinity just gets zero weight.
     fn narrow(values: &[f32], out: &mut [Self]) {
         out.convert_from_f32_slice(values);
         vectorized(

@@ -80,7 +80,7 @@ impl Kernel {
 
 pub fn convolve(op: &Matmul, x: &[f32], kernel: &Kernel, bias: &[f32], out: &mut [f32]) {
     let (inputs, outputs, across) = (op.x.channels, op.out.channels, grid(op.x)[1]);
-    // A band is one row of tiles. Wide layers take more to a task, since each task reads the whole kernel.
+    // A band is one row of tiles. Each task reads the whole kernel, so a layer with more channels gives it more bands.
     let line = op.out.width * outputs;
     let mut bands: Vec<_> =
         out.chunks_mut(op.out.height * line).flat_map(|image| image.chunks_mut(4 * line)).collect();
@@ -88,7 +88,7 @@ pub fn convolve(op: &Matmul, x: &[f32], kernel: &Kernel, bias: &[f32], out: &mut
     let tasks = bands.len().div_ceil(wanted).next_multiple_of(rayon::current_num_threads());
     let share = bands.len().div_ceil(tasks);
 
-    // One cache line between points keeps the 36 of them out of each other's cache sets.
+    // The 36 points' arrays are padded by one cache line each, so that they do not all map to the same cache sets.
     let [in_stride, out_stride] = [inputs, outputs].map(|channels| share * across * channels + 16);
     let scratch = || [in_stride, out_stride].map(|stride| Aligned::zeros(POINTS * stride));
     bands.par_chunks_mut(share).enumerate().for_each_init(scratch, |[spread, products], (task, bands)| {
@@ -130,7 +130,7 @@ impl SimdOp for Spread<'_> {
     fn eval<I: Isa>(self, isa: I) {
         let (ops, Tensor { height, width, channels, .. }) = (isa.f32(), self.input);
         let (image, band) = (self.band / grid(self.input)[0], self.band % grid(self.input)[0]);
-        // Padding is an empty pixel.
+        // An empty slice stands for a pixel of zero padding.
         let pixels: [&[f32]; POINTS] = std::array::from_fn(|cell| {
             let (y, x) =
                 ((4 * band + cell / 6).wrapping_sub(1), (4 * self.column + cell % 6).wrapping_sub(1));

@@ -1,4 +1,4 @@
-//! Times a preprocessed picture to its tokens, with no early stop.
+//! Times a model from a preprocessed picture to its tokens, with no early stop.
 
 use std::collections::BTreeMap;
 
@@ -19,11 +19,11 @@ use crate::{Model, Result};
 pub struct Benchmark {
     /// Pictures in each run.
     pub batch: usize,
-    /// Generated for each picture.
+    /// Tokens generated for each picture.
     pub tokens: usize,
-    /// For the whole batch.
+    /// The encoder's time for the whole batch.
     pub encode_ms: f64,
-    /// For the whole batch.
+    /// The decoder's time for the whole batch.
     pub decode_ms: f64,
     /// Their sum.
     pub total_ms: f64,
@@ -31,21 +31,21 @@ pub struct Benchmark {
     pub images_per_second: f64,
     /// Tokens of each sequence that a pass takes in.
     pub window: usize,
-    /// That the slowest picture's tokens took.
+    /// The passes of the decoder that the slowest picture's tokens took.
     pub passes: usize,
     /// `tokens` over `passes`.
     pub tokens_per_pass: f64,
-    /// In one pass of the decoder.
+    /// GPU dispatches in one pass of the decoder.
     pub dispatches_per_pass: usize,
-    /// All of a decode's, those of passes that were queued in vain included, over `tokens`.
+    /// All the dispatches of a decode, over `tokens`. It includes passes that were queued but proved unnecessary.
     pub dispatches_per_token: f64,
-    /// Blocking waits in an untimed run.
+    /// How often the host waited for the GPU, per picture, counted in the warm-up run.
     pub waits_per_image: f64,
     /// Buffers made during the timed runs.
     pub allocations: usize,
-    /// Of every live buffer, weights included.
+    /// Bytes in all live GPU buffers, weights included.
     pub gpu_bytes: usize,
-    /// Slowest first, when asked for.
+    /// Each kernel's time, the slowest first. It is empty unless a profile was asked for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub profile: Vec<KernelTime>,
 }
@@ -74,11 +74,11 @@ pub struct KernelTime {
 pub struct Footprint {
     /// Tokens of each sequence that a pass of detection takes in.
     pub window: usize,
-    /// In one such pass.
+    /// GPU dispatches in one such pass.
     pub dispatches_per_pass: usize,
-    /// The most there can be: a pass that settles only one token has this many.
+    /// An upper bound on the dispatches per token, reached if each pass settles only one.
     pub dispatches_per_token: usize,
-    /// Of every live buffer, weights included.
+    /// Bytes in all live GPU buffers, weights included.
     pub gpu_bytes: usize,
 }
 

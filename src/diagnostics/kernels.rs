@@ -58,7 +58,7 @@ fn cases() -> Vec<(&'static str, Case)> {
     ]
 }
 
-/// Each launch's least time. Inputs are written afresh, which also resets a decoder's cursors.
+/// Each launch's shortest time over `runs` runs. Inputs are rewritten for each, which also resets a decoder's cursors.
 async fn time(case: &Case, executor: &Executor, runs: usize) -> Result<Vec<Timing>> {
     let (mut program, mut best) = (case.load(executor).await?, Vec::<Timing>::new());
     for _ in 0..runs {

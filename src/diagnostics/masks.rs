@@ -20,15 +20,15 @@ const SAMPLES: u32 = 8;
 pub struct MaskBenchmark {
     /// Outlines in all.
     pub sequences: usize,
-    /// Generated for each.
+    /// Tokens generated for each outline.
     pub tokens: usize,
-    /// The median for all of them together.
+    /// The median time to decode all of them together.
     pub together_ms: f64,
-    /// One pass over all of them, one at a time.
+    /// The time to decode all of them one at a time, measured once.
     pub separate_ms: f64,
-    /// With detection planned.
+    /// Bytes of GPU buffers with only detection compiled.
     pub detect_gpu_bytes: usize,
-    /// With detection and masks planned.
+    /// Bytes of GPU buffers with detection and masks compiled.
     pub gpu_bytes: usize,
 }
 

@@ -1,4 +1,5 @@
-//! Times every variant in place, on the model's own data, and keeps the winners.
+//! Times every kernel variant within the model's own graphs, and keeps the fastest at each site, which is one kind of
+//! op at one shape and precision.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,11 +23,12 @@ pub struct Tuned {
     pub site: String,
     /// What runs there without tuning.
     pub default: String,
-    /// Over one run of the encoder or one pass, or for the whole decoder, over one token.
+    /// The default's time at this site in one run of the encoder or one pass. For the whole decoder, the time per
+    /// token.
     pub default_ms: f64,
     /// What runs there from now on.
     pub winner: String,
-    /// Over the same work.
+    /// The winner's time for the same work.
     pub winner_ms: f64,
 }
 
@@ -65,8 +67,8 @@ impl Times {
     }
 }
 
-/// Tunes the model's shapes at one batch size. The winners are cached for this adapter and driver, and apply to
-/// models that are created afterwards. `progress` hears of each variant in turn.
+/// Tunes the model's shapes at one batch size. The winners are cached for this adapter and driver, and apply to models
+/// that are created afterwards. `progress` is called with the name of each variant in turn.
 pub async fn tune(model: &Model, batch: usize, progress: impl FnMut(&str)) -> Result<Vec<Tuned>> {
     let Some(opened) = &model.device().0 else {
         return Err(Error::Options("only a GPU has kernels to tune, and this run is on the CPU".into()));
@@ -74,7 +76,7 @@ pub async fn tune(model: &Model, batch: usize, progress: impl FnMut(&str)) -> Re
     let workload = workload(model, batch)?;
     let mut tuner = Tuner { model, workload: &workload, times: Times::default(), progress };
 
-    // Ops come before plans, so that the matrix plan competes with its best tiles.
+    // Single ops are tuned before the pass's plans, so that the matrix plan is timed with its best tiles.
     for variant in tuner.time_ops(None).await?.into_iter().filter(|variant| !variant.is_step()) {
         if tuner.is_right(variant).await {
             tuner.time_ops(Some(variant)).await?;
@@ -148,7 +150,7 @@ impl<Progress: FnMut(&str)> Tuner<'_, Progress> {
         Ok(candidates)
     }
 
-    /// The default and the best: every window is tried, and then plans, at the two best windows.
+    /// Returns the default way to decode and the fastest. It times every window, and then other plans at the best two.
     async fn time_passes(&mut self, request: Request<'_>) -> Result<(Trial, Trial)> {
         let engine = self.engine(vec![]);
         let mut session = self.workload.session(&engine, Choices::default()).await?;

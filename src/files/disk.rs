@@ -12,14 +12,15 @@ use tempfile::NamedTempFile;
 use crate::error::ensure;
 use crate::{Error, Result};
 
-/// The folder for fetched models, drivers' verdicts, tuning results and compiled pipelines.
+/// The folder for fetched models, the results of driver checks, tuning results and compiled pipelines.
 pub fn cache_root() -> Result<PathBuf> {
     let chosen = std::env::var_os("PIX2SEQ_CACHE_DIR").filter(|path| !path.is_empty()).map(PathBuf::from);
     let root = chosen.or_else(|| Some(dirs::cache_dir()?.join("pix2seq-wgpu")));
     root.ok_or_else(|| Error::Download("there is no cache folder; set PIX2SEQ_CACHE_DIR".into()))
 }
 
-/// A copy of a file. A mapping would change, or vanish, when another program writes over the file.
+/// Copies a file into anonymous memory. A mapping of the file itself would change, or fault, if another program wrote
+/// over it.
 pub fn read(path: &Path) -> Result<MmapMut> {
     read_range(path, 0..usize::MAX)
 }

@@ -7,7 +7,8 @@ use crate::runtime::Choices;
 use crate::runtime::calibrate::{FIRST_USE_SECONDS, calibrate};
 
 impl Model {
-    /// Models of one architecture share their choices, and so do nearby batch sizes.
+    /// The key under which a model's choices are cached. Models of one architecture share it, and so do nearby batch
+    /// sizes.
     pub(crate) fn choices_name(&self, batch: usize) -> String {
         let architecture = format!("{:?}", self.engine.architecture);
         format!(
@@ -22,7 +23,8 @@ impl Model {
         self.device.0.as_ref()?.tuning.choices(&self.choices_name(batch))
     }
 
-    /// Only choices that have been cached are ever used. Rounding depends on them, and a run must repeat exactly.
+    /// The choices for a batch size, timed now if this is their first use. Choices affect rounding and a later run must
+    /// give the same results, so they are only ever used from the cache. If it cannot be written, the defaults apply.
     pub(crate) async fn choices(&self, batch: usize) -> Result<Choices> {
         let Some(opened) = &self.device.0 else { return Ok(Choices::default()) };
         let name = self.choices_name(batch);
@@ -31,7 +33,7 @@ impl Model {
             return Ok(known().unwrap_or_default());
         }
         let _turn = opened.timing.lock().await;
-        // Writing also reads what other threads and processes have found in the meantime.
+        // `is_writable` also reloads the file, so `known` sees what other threads and processes have found meanwhile.
         if opened.tuning.is_writable() && known().is_none() {
             (self.notice)(&format!(
                 "first use of this model at batch {batch} on this GPU: timing a few settings, for up to {FIRST_USE_SECONDS} s"

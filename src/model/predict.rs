@@ -100,7 +100,7 @@ impl Model {
         Ok(results)
     }
 
-    /// The session has encoded `inputs`.
+    /// Runs the tasks on `inputs`, which the session must already have encoded.
     async fn decode(
         &self,
         (engine, session): (&Engine, &mut Session),
@@ -181,7 +181,7 @@ impl Model {
         if let (Some(task), Some(picture)) =
             (recipes.keypoints.filter(|_| options.wants(Task::Keypoints)), &input.picture)
         {
-            // The window and the plan were chosen for another batch size.
+            // Crops run at their own batch size, so the window and plan that were timed for this one do not apply.
             let choices = Choices { plain: session.choices.plain, ..Choices::default() };
             let most = shape(input, self.most_pictures().min(8));
             prediction
@@ -200,7 +200,8 @@ impl Model {
     }
 }
 
-/// Queues the encoder over `inputs`. A GPU is then sent the `upcoming` pictures, which the host copies while it works.
+/// Queues the encoder over `inputs`. On a GPU it then queues the upload of the `upcoming` pictures, so that the host's
+/// copying overlaps the GPU's work.
 async fn encode(session: &mut Session, inputs: &[Input], upcoming: &[Input]) -> Result<()> {
     let ids = |inputs: &[Input]| Vec::from_iter(inputs.iter().map(|input| input.id));
     if session.loaded != ids(inputs) {
@@ -224,7 +225,7 @@ fn empty(input: &Input) -> Prediction {
     Prediction { width: input.frame.original[0], height: input.frame.original[1], ..Prediction::default() }
 }
 
-/// Keeps an error that is one picture's own with that picture, and passes the others up.
+/// Sorts errors: one that concerns only this picture becomes the inner result, and any other fails the whole call.
 fn own_fault(result: Result<Prediction>) -> Result<Result<Prediction>> {
     match result {
         Ok(_) | Err(Error::NonFinite | Error::Picture(_)) => Ok(result),

@@ -53,7 +53,8 @@ impl Model {
         .min(MAX_SEQUENCES)
     }
 
-    /// Counts the named tensors that pass `counts`, and three of the largest, which bounds the scratch in use at once.
+    /// Estimates working memory as the named tensors that `counts` accepts, plus three times the largest scratch
+    /// tensor, for the scratch that is in use at once.
     fn working_memory(&self, graphs: &[Graph], counts: impl Fn(&str) -> bool) -> WorkingMemory {
         let is_half = |kind| {
             self.engine.executor.is_half()

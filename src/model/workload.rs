@@ -12,7 +12,7 @@ pub struct Workload {
     pub shape: Shape,
     prompts: Vec<Prompt>,
     window: Option<usize>,
-    /// None for DETR.
+    /// What detection generates: its vocabulary, its prompt and sampling, and its number of tokens. None for DETR.
     generation: Option<(Vocabulary, Recipe, usize)>,
 }
 

@@ -1,5 +1,6 @@
-//! Threads for decoding and saving. They are not rayon's, because tasks wait for memory and also use rayon: a thread
-//! of its pool could start a task that waits for what the same thread already holds.
+//! Threads for decoding and saving pictures. They are separate from rayon's pool, because these tasks both wait for the
+//! memory budget and call into rayon. A rayon thread that is waiting in such a call picks up other tasks, and one of
+//! those could wait for ever for memory that the first task holds.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::{Receiver, sync_channel};

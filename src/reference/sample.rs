@@ -70,7 +70,7 @@ fn draw(ranked: &[(u32, f64)], sampler: &Sampler, stream: u32) -> u32 {
         });
         kept = best(within.count().max(1));
     }
-    // The greatest weight over an exponential variate is an exact draw.
+    // Dividing each weight by its own exponential variate and taking the greatest is an exact draw from the weights.
     let speed =
         |&(token, logit): &(u32, f64)| weight(logit) / -(1.0 - f64::from(uniform(stream, token))).ln();
     kept.iter().max_by(|a, b| speed(a).total_cmp(&speed(b))).expect("the best token is always kept").0

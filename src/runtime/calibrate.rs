@@ -1,4 +1,5 @@
-//! Times the few choices that matter most on the GPU at hand: tensor cores or not, the window, and the pass's plan.
+//! On a model's first use of a GPU, times the few choices that matter most: whether to use tensor cores, the window's
+//! length, and the plan that divides a pass into dispatches.
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use crate::{Error, Result, gpu};
 
 /// The most seconds that a model's first use spends on this.
 pub const FIRST_USE_SECONDS: f64 = 5.0;
-/// A rival must beat the best so far by more than the noise.
+/// A candidate wins only if its time is under this fraction of the best so far, so that noise does not decide.
 pub const MARGIN: f64 = 0.97;
-/// Windows, and the tokens that a pass settles with trained weights. Timing cannot tell, since it sees no picture.
+/// The windows to try, each with the mean number of tokens that a pass settles with trained weights. Timing runs on
+/// noise and cannot measure that number, so it uses these to turn time per pass into time per token.
 pub const WINDOWS: [(usize, f64); 5] = [(1, 1.0), (2, 1.4), (4, 1.85), (8, 2.25), (16, 2.5)];
 /// Each timing is of up to this many runs, and of fewer where they would take longer than `SAMPLE_MS`.
 const MOST_RUNS: usize = 15;
@@ -49,12 +51,13 @@ pub struct Trial {
     /// The name of the pass's site, and its plan followed by those worth trying instead.
     pub site: String,
     pub steps: Vec<Variant>,
-    /// Of the first sequence's first pass.
+    /// The logits of the first sequence's first pass, to check that two trials compute the same thing.
     logits: Vec<f32>,
 }
 
 impl Trial {
-    /// Times passes from the middle of the sequences. What the caches hold makes no difference to that.
+    /// Times passes that start halfway through the sequences, where the caches have their average length. Their
+    /// contents do not affect the time, so the earlier tokens are not decoded.
     pub async fn run(session: &mut Session, request: Request<'_>, choices: Choices) -> Result<Self> {
         session.choices = choices;
         // The choices decide the window, whatever the caller would ask for.
@@ -85,7 +88,7 @@ impl Trial {
         self.pass_ms / tokens
     }
 
-    /// Faster, and with the same answer: a plan that a driver miscompiles may well be fast.
+    /// Whether this trial is faster than `best` and gives the same logits. A miscompiled plan may well be fast.
     pub fn beats(&self, best: &Self) -> bool {
         let shared = self.logits.len().min(best.logits.len());
         let agrees = relative_error(&self.logits[..shared], &best.logits[..shared]) < 0.02;
@@ -93,7 +96,7 @@ impl Trial {
     }
 }
 
-/// Some drivers offer tensor cores that they only emulate. One mid-sized product shows that.
+/// Whether a mid-sized product is faster without cooperative matrices, which some drivers only emulate.
 async fn is_plain_faster(executor: &gpu::Executor) -> Result<bool> {
     if executor.target.capabilities.cooperative.is_none() || !executor.target.half {
         return Ok(false);
@@ -116,7 +119,7 @@ async fn is_plain_faster(executor: &gpu::Executor) -> Result<bool> {
     Ok(programs[1].1 < 0.9 * programs[0].1)
 }
 
-/// Tries rivals while there is time, and keeps the best.
+/// Times other choices against the best so far, while there is time, and keeps the best.
 pub struct Contest<'a> {
     session: &'a mut Session,
     request: Request<'a>,
@@ -132,7 +135,7 @@ impl<'a> Contest<'a> {
     }
 
     async fn challenge(&mut self, choices: Choices) -> Result<bool> {
-        // A longer window can take twice as long to compile and to run.
+        // Skip a trial that might overrun: a longer window can take twice as long to compile and to run.
         if 2.0 * self.longest_trial > self.seconds_left {
             return Ok(false);
         }
@@ -143,7 +146,7 @@ impl<'a> Contest<'a> {
         match trial {
             Ok(trial) if trial.beats(&self.best) => self.best = trial,
             Err(error @ Error::DeviceLost(_)) => return Err(error),
-            // A rival that the driver refuses, or that does not fit in memory, has simply lost.
+            // A candidate that is slower, that the driver refuses, or that does not fit in memory has simply lost.
             _ => return Ok(false),
         }
         Ok(true)
@@ -181,7 +184,7 @@ impl<'a> Contest<'a> {
     }
 }
 
-/// The choices for one shape on a GPU, within about [`FIRST_USE_SECONDS`]. A model that generates nothing has no `request`.
+/// Finds the choices for one shape on a GPU, in about [`FIRST_USE_SECONDS`] at most. DETR has no `request`.
 pub async fn calibrate(engine: &Engine, shape: Shape, request: Option<Request<'_>>) -> Result<Choices> {
     let start = Instant::now();
     let plain = is_plain_faster(engine.executor.gpu().expect("only GPUs are timed")).await?;

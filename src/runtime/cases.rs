@@ -13,11 +13,11 @@ use crate::nets::decoder::{self, Decoding, LOGITS};
 pub struct Case {
     pub name: String,
     pub graph: Graph,
-    /// Runs first, and fills the graph's caches, whose layout only their executor knows.
+    /// A graph that runs first, to fill the caches. The host cannot write them, since each executor has its own layout.
     pub setup: Option<Graph>,
     pub inputs: Vec<(String, Vec<f32>)>,
     pub outputs: Vec<String>,
-    /// Runs after the first.
+    /// How many more times the graph runs after its first run.
     pub repeats: usize,
     /// How many of the first output's values must be NaN where activations are f16.
     pub overflowing: usize,
@@ -31,7 +31,7 @@ pub struct Product {
     pub residual: bool,
     /// The output's height and width, where they are not the window's own.
     pub grid: Option<[usize; 2]>,
-    /// Of the input and the output.
+    /// How the input and the output are stored.
     pub kinds: [Kind; 2],
 }
 
@@ -156,7 +156,8 @@ impl Case {
         case.output(x)
     }
 
-    /// Passes over given tokens, from `position` on, for as long as whole windows remain.
+    /// Passes of the decoder over a sequence that is all prompt, from `position` on, for as long as whole windows
+    /// remain.
     pub fn decoder(stack: Stack, keys: usize, decoding: Decoding, position: usize) -> Self {
         const VOCABULARY: usize = 301;
         let model = Pix2Seq {
@@ -221,7 +222,8 @@ impl Case {
         case.with(LOGITS, logits).with(RECORDS, &records).with(CURSORS, &cursors).with(SAMPLER, &[sampler])
     }
 
-    /// One awkward case of each family, by the family's name.
+    /// One awkwardly sized case for each family of kernels, with the family's name. The driver check and `doctor` run
+    /// these.
     pub fn families() -> Vec<(&'static str, Self)> {
         let convolution = Product {
             window: Some(Window::new(3, 1, 1)),

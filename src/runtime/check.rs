@@ -105,7 +105,8 @@ fn records_error(got: &[Record], expected: &[Record]) -> f64 {
     }
 }
 
-/// Checks `variant` on the first family that can use it, or a plan on the last, which has a window.
+/// Checks `variant` on the first of [`Case::families`] that can use it. A plan for a pass is checked on the last
+/// instead, whose window has several rows.
 pub async fn check_variant(gpu: &Arc<Gpu>, target: &Target, variant: Variant) -> Result<f64> {
     let families = Case::families();
     let uses = |case: &&Case| {

@@ -1,5 +1,6 @@
-//! The decoding loop. How many passes a sequence takes is only known as it goes, so the host reads the records
-//! now and then, and on a GPU keeps more passes queued while it does.
+//! The decoding loop. A pass settles a varying number of tokens, so the number of passes is not known in advance. The
+//! host queues some, and reads the records back to see how far they got. On a GPU it keeps more passes queued during
+//! each read-back, so that the GPU does not idle.
 
 use std::collections::VecDeque;
 
@@ -10,9 +11,11 @@ use crate::graph::sequence::{CURSORS, Cursor, MAX_WINDOW, NO_TOKEN, RECORDS, Rec
 use crate::nets::config::Pix2Seq;
 use crate::nets::decoder::Decoding;
 
-/// On a GPU, tokens between two looks for an ending. Looking more often would leave it idle.
+/// On a GPU, about how many tokens are decoded between read-backs that check whether sequences have ended early. More
+/// frequent read-backs would leave the GPU idle.
 const TOKENS_PER_LOOK: f64 = 10.0;
-/// Fewer passes than this are over before the host could queue more.
+/// The fewest passes to queue at once, unless fewer are likely to be needed. A GPU would finish a shorter run before
+/// the host could queue more.
 const LEAST_RUN: usize = 4;
 
 #[derive(Clone, Debug)]
@@ -38,7 +41,7 @@ pub type Ending<'a> = &'a (dyn Fn(&[Record]) -> Option<usize> + Sync);
 
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
-    /// The same number for each image of the batch, in order.
+    /// The prompts, grouped by image in the batch's order. Every image has the same number of them.
     pub prompts: &'a [Prompt],
     pub new_tokens: usize,
     pub sampler: Sampler,
@@ -96,7 +99,7 @@ pub struct Decoder {
 /// What the host last saw of one sequence.
 #[derive(Clone, Default)]
 struct Progress {
-    /// Of its last settled token.
+    /// The position of its last settled token.
     position: usize,
     /// Its new records, once it has ended.
     result: Option<Vec<Record>>,
@@ -117,7 +120,7 @@ impl Decoder {
         self.pass.write(SAMPLER, 0, &[request.sampler]);
     }
 
-    /// Each sequence's new records.
+    /// Decodes until every sequence has ended, and returns each one's records after its prompt.
     pub async fn generate(&mut self, request: Request<'_>) -> Result<Vec<Vec<Record>>> {
         self.start(request, 0);
         let most_queued = if self.pass.gpu().is_some() { 2 } else { 1 };
@@ -159,7 +162,7 @@ impl Decoder {
             let finished = request.cursor(prompt, usize::MAX);
             let unseen = &records[sequence.position + 1..=finished.last as usize];
             sequence.position += unseen.iter().take_while(|record| record.settled_in > 0).count();
-            // Every pass settles a token. A driver that drops work would otherwise keep this loop going for ever.
+            // Each pass settles at least one token. Without this check, a driver that drops work would loop for ever.
             let has_advanced = sequence.position >= passes.min(finished.last as usize);
             ensure!(has_advanced, Device, "the GPU did not do the work that it was given; try the CPU");
 
@@ -174,7 +177,8 @@ impl Decoder {
         Ok(())
     }
 
-    /// All the passes that are sure to be needed, or else half of those that probably are, so that few are wasted.
+    /// How many passes to queue now: all that are sure to be needed, or half of those that probably are if that is
+    /// more, so that few are wasted. `seen` passes have been read back, and `unseen` more are already queued.
     fn passes_to_queue(
         &self,
         request: Request<'_>,
@@ -188,7 +192,8 @@ impl Decoder {
         });
         let (tokens_left, tokens_done) = left.max().expect("some sequence is unfinished");
         let window = self.decoding.window;
-        // The slowest sequence's pace so far. Before there is one, the window's square root is a fair guess.
+        // Tokens per pass so far, in the sequence with the most left to do. The window's square root is the first
+        // guess.
         let pace = (tokens_done as f64 + (window as f64).sqrt()) / (seen + 1) as f64;
         let sure = tokens_left.div_ceil(window).saturating_sub(unseen);
         let likely = ((tokens_left as f64 / pace).ceil() as usize).saturating_sub(unseen);

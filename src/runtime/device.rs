@@ -73,11 +73,11 @@ pub struct Device(pub(crate) Option<Arc<Opened>>);
 pub(crate) struct Opened {
     pub gpu: Arc<Gpu>,
     pub tuning: TuningCache,
-    /// Held during a first use's timing, which another one beside it would spoil.
+    /// Held while a model's first use times its choices, since two timings at once would disturb each other.
     pub timing: futures_util::lock::Mutex<()>,
-    /// Why some fast path that the adapter offers is off.
+    /// The fast paths that the adapter offers but that are turned off, each with the reason.
     pub faults: Faults,
-    /// What the device offers, less those.
+    /// What kernels may use: what the device offers, less the fast paths in `faults`.
     capabilities: Capabilities,
     /// Whether a model's first use times its choices here.
     pub is_timed: bool,
@@ -129,7 +129,7 @@ impl Device {
         ))
     }
 
-    /// Keeps newly compiled pipelines for the next process.
+    /// Saves newly compiled pipelines in the cache on disk, for later processes.
     pub(crate) fn remember(&self) {
         if let Some(opened) = &self.0 {
             opened.tuning.save_pipelines(&opened.gpu);

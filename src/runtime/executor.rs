@@ -1,4 +1,4 @@
-//! One face for both executors, and for the reference that they are tested against.
+//! One interface over the CPU's executor, the GPU's, and the reference that they are tested against.
 
 use std::sync::Arc;
 

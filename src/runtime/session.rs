@@ -1,4 +1,4 @@
-//! The programs for one input size and batch size.
+//! A session: the compiled encoder and decoders, with their buffers, for one input size and batch size.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,9 +12,9 @@ use crate::nets::decoder::{self, Decoding};
 use crate::nets::detr;
 use crate::nets::encoder::{PIXELS, encoder};
 
-/// One decoder for each task.
+/// The most compiled decoders that a session keeps: enough for detection, masks and captions.
 const DECODERS: usize = 3;
-/// No default window makes a pass longer than this, unless there are more sequences.
+/// For long prompts, the default window grows until a pass has this many rows (sequences × window).
 const MOST_DEFAULT_ROWS: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,9 +29,9 @@ pub struct Shape {
 pub struct Choices {
     /// Whether plain arithmetic beat the tensor cores.
     pub plain: bool,
-    /// For passes with one sequence to each picture.
+    /// The window, for requests with one sequence to each picture.
     pub window: Option<usize>,
-    /// For those passes, at that window.
+    /// The plan for those requests' passes. It applies only at that window.
     pub step: Option<Variant>,
 }
 
@@ -39,11 +39,12 @@ pub struct Session {
     pub shape: Shape,
     pub choices: Choices,
     pub encoder: Program,
-    /// Names the pictures that were last loaded, where the caller has names for them.
+    /// The ids of the pictures that are in the input buffer, if the caller noted them, so that pictures uploaded ahead
+    /// of time are not uploaded again.
     pub loaded: Vec<u64>,
     executor: Executor,
     model: Option<Pix2Seq>,
-    /// Least recently used first, each with the plan that it was told to take.
+    /// Least recently used first, each with the plan that was forced when it was compiled, if any.
     decoders: Vec<(Option<Variant>, Decoder)>,
 }
 
@@ -64,7 +65,8 @@ impl Session {
         Ok(Self { shape, choices, encoder, loaded: vec![], executor, model, decoders: vec![] })
     }
 
-    /// Fills the batch's first places. The others keep what they held, which affects no result.
+    /// Writes the images to the batch's first places. Any other places keep their old pixels, which affect no result
+    /// that the caller uses.
     pub fn load<'a>(&mut self, images: impl IntoIterator<Item = &'a [f32]>) {
         self.loaded.clear();
         for (index, pixels) in images.into_iter().enumerate() {
@@ -77,12 +79,12 @@ impl Session {
         self.encoder.run(1).await
     }
 
-    /// Each sequence's new records.
+    /// Decodes the request, and returns each sequence's records after its prompt.
     pub async fn generate(&mut self, request: Request<'_>) -> Result<Vec<Vec<Record>>> {
         self.decoder(request).await?.generate(request).await
     }
 
-    /// The pass that serves a request, compiled if it is new.
+    /// The decoder for a request, compiled now unless the session already has it.
     pub async fn decoder(&mut self, request: Request<'_>) -> Result<&mut Decoder> {
         let model = self.model.as_ref().expect("only Pix2Seq generates");
         request.check(model)?;
@@ -97,7 +99,8 @@ impl Session {
         let entry = match known {
             Some(index) => self.decoders.remove(index),
             None => {
-                // One of the same length served the same task, for another number of objects.
+                // A kept decoder with the same sequence length is most likely this task's, compiled for another number
+                // of sequences, window or plan. Drop it rather than another task's.
                 self.decoders.retain(|known| known.1.decoding.length != length);
                 self.decoders.drain(..self.decoders.len().saturating_sub(DECODERS - 1));
                 let executor = self.executor.retargeted(|target| target.forced.extend(step));
@@ -108,8 +111,8 @@ impl Session {
         Ok(&mut self.decoders.push_mut(entry).1)
     }
 
-    /// A window's extra rows are nearly free while a pass waits on dispatches or on memory, and not once arithmetic
-    /// is the limit. So the more sequences there are and the smaller the device, the shorter the window.
+    /// The window when the caller sets none. Extra rows are nearly free while a pass is bound by dispatch latency or
+    /// memory, but not once it is bound by arithmetic. So more sequences, or a smaller device, mean a shorter window.
     fn default_window(&self, request: Request<'_>) -> usize {
         let sequences = request.prompts.len();
         let is_large = self.executor.gpu().is_some_and(|executor| executor.target.capabilities.large);
@@ -120,7 +123,7 @@ impl Session {
             _ => 1,
         };
         let window = self.choices.window.filter(|_| sequences == self.shape.batch).unwrap_or(usual);
-        // A prompt's rows are never wasted, so a request that is mostly prompt takes as many as it can.
+        // A prompt's tokens are known, so all their rows settle. A request that is mostly prompt gets a long window.
         match request.longest_prompt() > request.new_tokens.max(window) {
             true => window.max((MOST_DEFAULT_ROWS / sequences).min(MAX_WINDOW)),
             false => window,

@@ -7,12 +7,13 @@ use crate::picture::Frame;
 use crate::runtime::{Ending, Prompt, Request, Session};
 use crate::{Detection, Result};
 
-/// Stopping early takes this many objects in a row that are called noise, with no class this probable.
+/// `stop_early` ends the list after this many objects in a row whose class token is noise or padding, and whose best
+/// real class is less probable than `NOISE_SCORE`.
 const NOISE_RUN: usize = 3;
 const NOISE_SCORE: f32 = 0.1;
 
-/// The first draft is a box in the middle. Any well-formed object serves, but not padding: after padding a model
-/// predicts more of it, so those drafts would never improve.
+/// Detection's prompt, with a centred box as the first guess at an object. Any well-formed object would do, but not
+/// padding: after padding a model predicts more of it, so those guesses would never improve.
 pub fn prompt(recipe: Recipe, vocabulary: Vocabulary) -> Prompt {
     let corners = [0.25, 0.25, 0.75, 0.75].map(|fraction| vocabulary.token(fraction));
     Prompt { drafts: [&corners[..], &[FIRST_CLASS + 1]].concat(), ..recipe.for_picture() }

@@ -60,7 +60,8 @@ fn by_edges(size: [u32; 2], shortest: f64, longest: f64) -> [u32; 2] {
     if size[0] < size[1] { [short, long] } else { [long, short] }
 }
 
-/// The graph does any padding. As in transformers, boxes are fractions of the picture without it.
+/// Resizes and normalises a picture. Any padding is left to the graph, and is not in the frame because, as in
+/// transformers, boxes are fractions of the unpadded picture.
 pub fn prepare(model: &Detr, picture: &RgbImage) -> Result<(Vec<f32>, Frame)> {
     let region = Region::of(picture);
     let resized = input_size(model, region.size);
@@ -81,7 +82,7 @@ pub fn prepare(model: &Detr, picture: &RgbImage) -> Result<(Vec<f32>, Frame)> {
     Ok((pixels, Frame { original: region.size, resized, padded: resized }))
 }
 
-/// The queries that the options keep, best first. The session has run. Boxes are not clipped.
+/// The detections that the options keep, best first, from a session that has run. Boxes are not clipped.
 pub async fn detections(
     session: &mut Session,
     frame: Frame,

@@ -78,7 +78,7 @@ pub fn crop(bounds: [f32; 4], size: [u32; 2], margin: Option<f64>) -> Region {
     Region { corner: [x, y], size: [width, height] }
 }
 
-/// `frame` is the crop's.
+/// Turns one pose's records into points in the whole picture. `region` is the crop, and `frame` is how it was resized.
 pub fn points(records: &[Record], region: Region, frame: Frame, context: Context) -> Vec<Keypoint> {
     let names = context.labels.get(PERSON).map_or(&[][..], |label| &label.keypoints);
     let point = |(index, [y, x]): (usize, &[Record; 2])| {

@@ -1,4 +1,4 @@
-//! How a checkpoint was trained to be prompted.
+//! Recipes: the prompt, sampling and output length of each task that a checkpoint was trained for.
 
 use super::FIRST_CLASS;
 use super::keypoints::PERSON;
@@ -73,7 +73,7 @@ pub struct Keypoints {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Caption {
     pub recipe: Recipe,
-    /// With the prompt.
+    /// The most tokens, counting the prompt.
     pub length: usize,
 }
 

@@ -16,7 +16,7 @@ use crate::nets::decoder::{POSITION_EMBEDDING, TOKEN_EMBEDDING};
 use crate::{Error, Result};
 
 const TOKENIZER_LOCATION: &str = "multi_task/data/c4_en_32k_spm.model";
-/// A gap this small costs less to download than another request does.
+/// Ranges this close together are merged, since downloading the gap costs less than another request.
 const GAP_BYTES: u64 = 16 << 10;
 
 /// One model's folder in the bucket or a mirror.
@@ -42,19 +42,20 @@ impl<'a> Folder<'a> {
         format!("{}/{}/{name}", self.base, self.model.location)
     }
 
-    /// The model as the folder's config describes it, or `preset` if it has none. Tensors' shapes cannot reveal the
-    /// number of bins or the token shifts.
+    /// The model as the folder's config describes it, or `preset` if there is no config. The config matters because the
+    /// tensors' shapes do not reveal the number of coordinate bins, or where coordinate and text tokens start.
     pub fn manifest(&mut self, preset: Manifest) -> Result<Manifest> {
         let config = match self.client.fetch(&self.url("config.json")) {
             Ok(config) => config,
             Err(_) if self.client.refusal == Some(404) => return Ok(preset),
-            // A bucket that may not be listed says this of a missing file. A closed one says it of every file.
+            // A bucket that forbids listing answers 403 for a missing file, and a private one answers 403 for every
+            // file. Fetching a file that must exist tells the two apart.
             Err(_) if self.client.refusal == Some(403) => {
                 return self.client.fetch(&self.url("checkpoint")).map(|_| preset);
             }
             Err(error) => return Err(error),
         };
-        // A network's sign-in page may answer in the bucket's place.
+        // Bad JSON counts as a failed download, since a captive portal may have answered instead of the bucket.
         let config = serde_json::from_str(&encoding_rs::UTF_8.decode(&config).0);
         let config = config.map_err(|error| Error::Download(format!("config.json is not JSON ({error})")))?;
         google::manifest_over(config, preset).map_err(Error::within("config.json".as_ref()))
@@ -90,7 +91,7 @@ impl<'a> Folder<'a> {
         Ok(Survey { manifest, prefix, weights })
     }
 
-    /// The model, without its tokenizer.
+    /// Downloads whichever weights `staging` lacks, and returns the model without its tokenizer.
     pub fn fetch(&mut self, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<ModelFile> {
         let Survey { manifest, prefix, weights } = self.survey(staging)?;
         let mut shards = BTreeMap::<String, Vec<&Entry>>::new();
@@ -113,7 +114,8 @@ impl<'a> Folder<'a> {
     }
 }
 
-/// The checksums tell which weights an earlier attempt left whole, so resuming needs no other record.
+/// The byte ranges of a data file that are still to be fetched. The index's checksums show which weights an earlier
+/// attempt left whole, so resuming needs no other record.
 fn missing_ranges(path: &Path, entries: &[&Entry]) -> Vec<Range<u64>> {
     let is_whole =
         |entry: &Entry| read_range(path, entry.range.clone()).is_ok_and(|bytes| entry.matches(&bytes));

@@ -48,7 +48,7 @@ pub struct Client {
     answered: bool,
     /// The status with which the server refused the last request.
     pub refusal: Option<u16>,
-    /// Whether to try again after a failure that may pass.
+    /// Whether to retry after a failure that may be temporary.
     pub insists: bool,
 }
 
@@ -132,7 +132,7 @@ impl Client {
         }
     }
 
-    /// Copies ascending `ranges` of a remote file to the same offsets in `path`, reporting each run of bytes.
+    /// Copies ascending `ranges` of a remote file to the same offsets in `path`. `gained` gets the size of each write.
     pub fn save_ranges(
         &mut self,
         url: &str,
@@ -165,7 +165,8 @@ impl Client {
         Ok(())
     }
 
-    /// Reads the first bytes of `wanted`, from the open stream if that reaches them.
+    /// Reads some bytes from the start of `wanted`. It uses the `open` response if that covers them, or else a new
+    /// request.
     fn read(
         &mut self,
         url: &str,

@@ -63,7 +63,7 @@ fn token() -> Option<String> {
     token.filter(|token| !token.is_empty() && !is_set("HF_HUB_DISABLE_IMPLICIT_TOKEN"))
 }
 
-/// Goes on from wherever an earlier attempt stopped.
+/// Downloads the weights into `staging`, resuming wherever an earlier attempt stopped.
 fn download(model: &Published, staging: &Path, progress: &mut dyn FnMut(Progress)) -> Result<PathBuf> {
     ensure!(!is_set("HF_HUB_OFFLINE"), Download, "HF_HUB_OFFLINE is set");
     let patience =

@@ -89,7 +89,7 @@ fn architecture(model: &Fields) -> Result<Pix2Seq> {
     model.only("custom_sampling", false)?;
     let stack = |layers: &str, suffix: &str| -> Result<Stack> {
         let width: usize = model.required(&format!("dim_att{suffix}"))?;
-        // Google's code keeps only the whole ratio of the MLP's width to the model's.
+        // Google's code rounds the MLP's width down to a multiple of the model's.
         let hidden = model.required::<usize>(&format!("dim_mlp{suffix}"))? / width.max(1) * width;
         Ok(Stack {
             layers: model.required(layers)?,

@@ -1,5 +1,5 @@
-//! The cache's files about each driver. All can be rebuilt, so one that cannot be read or written is no error.
-//! A browser keeps none.
+//! The files that the cache keeps for each driver: results of checks, tuning and compiled pipelines. All can be
+//! rebuilt, so a model still runs if they cannot be read or written. A browser keeps none.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -10,7 +10,8 @@ use serde::de::DeserializeOwned;
 use crate::checksum::checksum;
 use crate::{Error, Result, gpu};
 
-/// Names one kind of adapter, under one version of its driver and one of the shaders.
+/// The stem of a driver's file names. It changes with the GPU's model, the driver, this crate's version and the
+/// shaders.
 pub fn driver_key(info: &wgpu::AdapterInfo) -> String {
     let wgpu::AdapterInfo { name, vendor, device, driver, driver_info, backend, .. } = info;
     let identity = (name, driver, driver_info, env!("CARGO_PKG_VERSION"), gpu::shaders_checksum());

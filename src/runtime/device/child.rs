@@ -1,4 +1,4 @@
-//! Runs a probe in a child process, where a driver that crashes or hangs does no harm.
+//! Runs a [`Probe`] in a child process, so that a driver that crashes or hangs cannot take this process with it.
 
 use std::io::{self, BufRead, BufReader};
 use std::path::Path;
@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use super::probe::{Probe, Verdict};
 
-/// Tells a child which probe to run, in JSON.
+/// The environment variable that gives a child its probe, as JSON.
 const PROBE_VARIABLE: &str = "PIX2SEQ_DRIVER_PROBE";
-/// Starts each of a child's reports, since drivers print things too. An `Option<Verdict>` follows: none is progress.
+/// Marks the child's own lines on stdout, since drivers print there too. An `Option<Verdict>` follows in JSON: `null`
+/// after each case that passes, and the verdict at the end.
 const REPORT: &str = "pix2seq-wgpu probe: ";
 
-/// The probe's verdict. A child that reports nothing for `patience` seconds has hung.
+/// Starts `program` as the child, and waits for its verdict. One that reports nothing for `patience` seconds has hung.
 pub fn run(program: &Path, probe: &Probe, patience: u32) -> io::Result<Verdict> {
     let mut child = Command::new(program)
         .env(PROBE_VARIABLE, serde_json::to_string(probe)?)
@@ -56,7 +57,7 @@ fn wait(reports: &Receiver<Option<Verdict>>, patience: u32) -> Verdict {
 pub fn serve() {
     let Ok(probe) = std::env::var(PROBE_VARIABLE) else { return };
     let probe: Probe = serde_json::from_str(&probe).expect("only a parent sets this variable");
-    // The input closes when the parent dies, and a hung child must not outlive it.
+    // Stdin closes when the parent dies. Exit then, so that a child that is hung in the driver does not outlive it.
     std::thread::spawn(|| {
         _ = io::copy(&mut io::stdin(), &mut io::sink());
         std::process::exit(1)

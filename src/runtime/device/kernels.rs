@@ -1,4 +1,5 @@
-//! The kinds of kernel whose check decides whether a GPU is used, and with which fast paths.
+//! The three kinds of kernel that are checked separately on each driver. The plain ones decide whether the GPU is used
+//! at all, and the other two are optional fast paths.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::gpu;
 use crate::gpu::variants::Capabilities;
 
-/// Why each kind of kernel that is not used is not.
+/// The kinds of kernel that must not be used, each with the reason, in words for the user.
 pub type Faults = BTreeMap<Kernels, String>;
 
 /// Kernels that a driver may get wrong while it gets the others right.

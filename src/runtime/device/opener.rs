@@ -11,11 +11,13 @@ use crate::gpu::variants::Capabilities;
 use crate::gpu::{self, Gpu};
 use crate::{Error, Result};
 
-/// Opens devices. A driver's first use compares its kernels with known answers, and the verdict is cached. A fast
-/// path that fails is turned off, and an adapter whose plain kernels fail is passed over.
+/// Opens devices. The first time that a driver is used, this runs small kernels on it, compares their results with the
+/// CPU's reference, and caches the outcome. A fast path (subgroups or cooperative matrices) that fails is turned off,
+/// and an adapter whose plain kernels fail is skipped.
 ///
 /// By default the check runs in this process, which survives a driver that refuses a kernel. If the driver crashes or
-/// hangs instead, the next process leaves those kernels alone. With a checker, even the first one survives:
+/// hangs instead, so does this process, and later ones avoid those kernels. With a checker, the check runs in a child
+/// process, and even the first run survives:
 ///
 /// ```no_run
 /// use pix2seq_wgpu::{DeviceChoice, Opener};
@@ -48,10 +50,10 @@ impl Default for Opener {
 /// Whether kernels use subgroups and cooperative matrices.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum FastPaths {
-    /// Where they give a known answer.
+    /// Each is used if it passes its check on this driver.
     Auto,
     Off,
-    /// Wherever they are offered, with no check and no timing. This is for compiling on a driver that runs nothing.
+    /// Each is used if it is offered, with no check and no timing. This is for a mock driver, which only compiles.
     Unchecked,
 }
 
@@ -80,7 +82,7 @@ impl Opener {
         super::child::serve();
     }
 
-    /// Checks drivers again, whatever was found before.
+    /// Checks drivers again, ignoring any cached outcome.
     #[must_use]
     pub fn checking_again(self) -> Self {
         Self { checks_again: true, ..self }
@@ -88,7 +90,8 @@ impl Opener {
 }
 
 impl Opener {
-    /// Has `notice` told, in a sentence for people, of a check, of what it turns off, and of each GPU passed over.
+    /// Calls `notice` with a sentence for the user when a check starts, when it turns a fast path off, and when an
+    /// adapter is skipped.
     #[must_use]
     pub fn with_notices(self, notice: impl Fn(&str) + Send + Sync + 'static) -> Self {
         Self { notice: Box::new(notice), ..self }
@@ -96,7 +99,7 @@ impl Opener {
 
     /// Opens the first adapter that suits `choice` and works.
     pub async fn open(&self, choice: DeviceChoice) -> Result<Device> {
-        // A checker that forgot to serve would otherwise start checkers of its own, without end.
+        // If a checker's `main` omits this call, it would otherwise start checkers of its own here, without end.
         #[cfg(not(target_family = "wasm"))]
         Self::serve_checks();
         if choice == DeviceChoice::Cpu {
@@ -144,7 +147,8 @@ impl Opener {
         opened(adapter, gpu::request_device(adapter, sound_features(&faults)).await?, faults, fast_paths)
     }
 
-    /// Why each offered fast path that may not be used may not. An error if no kernel may.
+    /// The `offered` fast paths that must stay off, checking the driver first if need be. It is an error if the plain
+    /// kernels fail, since the adapter is then unusable.
     fn review(
         &self,
         adapter: &wgpu::Adapter,
@@ -172,7 +176,7 @@ impl Opener {
         Ok(faults)
     }
 
-    /// A browser has no fast paths, and could not remember a verdict.
+    /// A browser makes no check: it has no fast paths, and no cache to keep the outcome in.
     #[cfg(target_family = "wasm")]
     fn faults(&self, _: &wgpu::AdapterInfo, _: &[Kernels]) -> Faults {
         Faults::new()

@@ -1,5 +1,5 @@
-//! Compares one kind of kernel with the reference, on a device of its own, since a pipeline that a driver refuses
-//! loses the whole device.
+//! A probe checks one kind of kernel on one driver, by comparing small cases with the reference. It opens a wgpu device
+//! of its own, because a pipeline that the driver refuses can lose the whole device.
 
 use std::sync::Arc;
 
@@ -16,15 +16,16 @@ use crate::gpu::{self, Gpu};
 use crate::runtime::cases::Case;
 use crate::{Error, Result};
 
+/// The outcome of a probe, which is cached for each driver.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Passed,
-    /// With the cause.
+    /// The driver refused the kernels, got them wrong, crashed or hung. The text says which.
     Failed(String),
-    /// The check could not be made, for a reason that may pass, such as a shortage of memory.
+    /// The check could not be made, for a reason that may be temporary, such as a shortage of memory. It is retried.
     Postponed(String),
-    /// A process began the check, and ended before it did.
+    /// A process began the check and never recorded an outcome: it crashed, hung or was killed.
     Unfinished,
 }
 
@@ -36,7 +37,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `progress` hears of each case that passes.
+    /// Runs the check, and calls `progress` after each case that passes.
     pub fn run(&self, progress: impl Fn() + Sync) -> Verdict {
         let gpu = match block_on(self.open()) {
             Ok(gpu) => Arc::new(gpu),
@@ -51,7 +52,7 @@ impl Probe {
         }
     }
 
-    /// An adapter may only be opened once, so this finds its own.
+    /// Finds the adapter afresh and opens it, since WebGPU lets each adapter handle open only one device.
     async fn open(&self) -> Result<Gpu> {
         let adapter =
             gpu::adapters().await.into_iter().find(|adapter| driver_key(&adapter.get_info()) == self.driver);
@@ -60,7 +61,8 @@ impl Probe {
         Gpu::new(&adapter, gpu::request_device(&adapter, self.kernels.features()).await?, None)
     }
 
-    /// Every family that uses the kernels, in f16 and with no other fast path, and a product in each cooperative tile.
+    /// The cases to run, all in f16 and with no other fast path: each of [`Case::families`] that uses these kernels
+    /// and, for cooperative matrices, a product in each tile size.
     fn cases(&self, offered: Capabilities) -> Result<Vec<(Case, Target)>> {
         let target =
             Target::new(Capabilities { subgroups: self.kernels == Kernels::Subgroups, ..offered }, true);

@@ -16,12 +16,12 @@ use crate::runtime::Choices;
 #[derive(Default, Serialize, Deserialize)]
 struct Tuning {
     winners: Winners,
-    /// By model, batch size and precision.
+    /// What timing chose for each architecture, batch size and precision.
     choices: BTreeMap<String, Choices>,
 }
 
 pub struct TuningCache {
-    /// Names the files.
+    /// The stem of this device's file names in the cache.
     key: String,
     tuning: Mutex<Tuning>,
     saved_pipelines: AtomicUsize,
@@ -39,7 +39,8 @@ impl TuningCache {
         self.tuning.lock().expect("nothing panics under this lock")
     }
 
-    /// Changes the file as it is now, since other processes may have added to it, and then this process's copy.
+    /// Applies `change` to the file's current contents under a lock, since other processes may have added to it, and
+    /// then merges the result into this process's copy.
     fn update(&self, change: impl FnOnce(&mut Tuning)) -> Result<()> {
         let mut tuning = self.tuning();
         let (_turn, file) = (cache::lock(&self.key)?, format!("{}.json", self.key));
@@ -63,12 +64,13 @@ impl TuningCache {
         self.tuning().choices.get(name).copied()
     }
 
-    /// Keeps a first use's choices, unless another thread or process got there first and may have used its own.
+    /// Saves the choices from a first use, unless another thread or process has saved its own. Those stay, because
+    /// results may already have been computed with them.
     pub fn offer_choices(&self, name: &str, choices: Choices) {
         _ = self.update(|tuning| _ = tuning.choices.entry(name.to_owned()).or_insert(choices));
     }
 
-    /// Keeps what thorough tuning found.
+    /// Saves what `tune` found, in place of any earlier choices.
     pub fn set_tuned(&self, winners: Winners, name: &str, choices: Choices) -> Result<()> {
         self.update(|tuning| {
             tuning.winners.extend(winners);

@@ -7,22 +7,24 @@ use super::probe::{Probe, Verdict};
 use super::{Faults, Kernels, Opener, child};
 use crate::gpu;
 
-/// Seconds in which no case ends, after which a driver has hung. A case compiles a few small kernels.
+/// Seconds without a finished case, after which the driver counts as hung. A case compiles only a few small kernels.
 const PATIENCE: u32 = 15;
-/// The same where a wrong verdict would cost the whole GPU, or where the driver is software and so slow.
+/// The limit for the plain kernels, where a false alarm would rule out the whole GPU, and for slow software drivers.
 const LONG_PATIENCE: u32 = 120;
 
 type Verdicts = BTreeMap<Kernels, Verdict>;
 
 impl Opener {
-    /// What is wrong with the `wanted` kernels, the plain ones first. Those with no verdict yet are checked now.
+    /// Which of the `wanted` kernels must not be used, and why. Those with no cached verdict are checked now. `wanted`
+    /// must list the plain kernels first, so that the others are skipped if those fail.
     pub(super) fn faults(&self, info: &wgpu::AdapterInfo, wanted: &[Kernels]) -> Faults {
         let file = format!("{}.verdicts", driver_key(info));
         let mut verdicts: Verdicts = cache::read_json(&file);
         let is_sure = |kernels| matches!(verdicts.get(kernels), Some(Verdict::Passed | Verdict::Failed(_)));
         let mut fresh = vec![];
         if self.checks_again || !wanted.iter().all(is_sure) {
-            // A process holds this throughout its checks, so an unfinished verdict that is read under it is stale.
+            // A process holds this lock throughout its checks. So an `Unfinished` verdict that is read under the lock
+            // comes from a process that has died, not from one that is still checking.
             let _turn = cache::lock(&file);
             verdicts = if self.checks_again { Verdicts::new() } else { cache::read_json(&file) };
             for &kernels in wanted {
@@ -42,7 +44,7 @@ impl Opener {
 
         let fault = |&kernels: &Kernels| match verdicts.remove(&kernels)? {
             Verdict::Passed => None,
-            // Opening the device will show whether the cause remains.
+            // A postponed check does not rule out the GPU. Opening it will fail anyway if the cause remains.
             Verdict::Postponed(_) if kernels == Kernels::Plain => None,
             Verdict::Failed(cause) | Verdict::Postponed(cause) => Some((kernels, cause)),
             Verdict::Unfinished => Some((kernels, "a program ended while it was checking them".to_owned())),
@@ -62,7 +64,7 @@ impl Opener {
     fn should_check(&self, verdict: Option<&Verdict>) -> bool {
         match verdict {
             None | Some(Verdict::Postponed(_)) => true,
-            // That may have been a crash or only Ctrl-C, and a child can safely find out which.
+            // The earlier process may have crashed or only been interrupted. Only a child can safely try again.
             Some(Verdict::Unfinished) => self.checker.is_some(),
             Some(Verdict::Passed | Verdict::Failed(_)) => false,
         }

@@ -64,8 +64,8 @@ fn matmul_in_every_tile() {
     );
 }
 
-/// Mesa's software driver computes NVIDIA's 16×16 fragments without listing them, and with its 8 lanes it also
-/// stands for a driver that makes more subgroups than a kernel asked for.
+/// Mesa's software driver runs NVIDIA's 16×16 matrices, although it does not list them. Its subgroups have 8 lanes, so
+/// it also stands in for a driver that makes more, smaller subgroups than a kernel was sized for.
 #[test]
 #[ignore = "needs lavapipe 26 or later; tools/test ci"]
 fn cooperative_kernels_as_other_gpus_would_run_them() {

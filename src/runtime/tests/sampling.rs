@@ -105,7 +105,7 @@ fn draws_follow_the_exact_distribution() {
         (&tied, sampler(1.0, 1000, 1.0)),
     ];
     for (logits, sampler) in cases {
-        // Top-k makes 32 more passes, which software drivers feel.
+        // Top-k reads the logits 32 more times, which is slow on software drivers.
         let count = if sampler.top_k > 0 { DRAWS / 5 } else { DRAWS };
         let drawn = executors().map(|executor| draw(&executor, logits, sampler, count));
         for records in &drawn {
