@@ -1,10 +1,10 @@
-// A few rows times a weight: the decoder's product, for windows and batches alike. Its `source` is one of
-//   "stream"  the residual stream, normalised here. The result gets a bias and an activation, and with a cache its
-//             keys and values are remembered.
+// The decoder's product of a few rows and a weight, as a dispatch of its own. Its input, `source`, is one of
+//   "stream"  the residual stream, normalised here. The result gets a bias and an activation. With a cache, the
+//             result's keys and values are written there instead of to `out`.
 //   "rows"    x [rows, depth]. A long depth is split among workgroups.
-//   "shares"  x [splits, rows, heads, head + 1], from `attend`: results over runs of keys, each with the
-//             logarithm of its softmax's denominator, by which they are weighed.
-// The last two end a block, and write parts of the next stream.
+//   "shares"  x [splits, rows, heads, head octets + 1], from `attend`: attention's results over separate ranges of
+//             keys. The extra octet holds each one's level (its base-2 log-sum-exp), by which they are merged here.
+// With "rows" or "shares" it ends a block, and writes parts of the next stream (see `common/stream.wgsl`).
 #include "common/rows.wgsl"
 #include "common/projection.wgsl"
 #include "common/shared_projection.wgsl"
@@ -69,7 +69,7 @@ fn finish(row: u32, octet: u32, part: u32, sum: Octet) {
 
 fn run(group: u32) {
     const ACROSS = (OUT_OCTETS + TILE_OCTETS - 1u) / TILE_OCTETS;
-    // Neighbouring workgroups take the same weights to different rows, and so find them in the cache.
+    // Neighbouring workgroups read the same weights for different rows, so those reads tend to hit the GPU's cache.
     let tiles = (params.rows + ROWS - 1u) / ROWS;
     let tile = tile_at(group % tiles, 0u, params.rows);
     let part = group / tiles / ACROSS;
@@ -82,7 +82,7 @@ fn run(group: u32) {
     let bias = bias_at(min(octet, OUT_OCTETS - 1u));
     normalize_stream(tile, origin.column == 0u);
 #else
-    // The block's last bias is already in part 0.
+    // The block's first dispatch has already added this product's bias to part 0 of the next stream.
     let bias = Octet();
     stage_x(tile, origin.octet);
 #endif
