@@ -134,6 +134,9 @@ impl Published {
                 self.name, self.location
             ));
         }
+        if matches!(error, Error::Model(_)) {
+            return Error::Download(format!("cannot use what was fetched for {}: {cause}", self.name));
+        }
         let hub = if self.host() == Host::Hub {
             String::new()
         } else {

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use pix2seq_wgpu::{Device, DeviceChoice, Model, ModelFile, Precision, diagnostics};
+use pix2seq_wgpu::{Device, DeviceChoice, Model, ModelFile, Opener, Precision, diagnostics};
 use serde_json::Value;
 
 use crate::support::command::{Ran, Scratch, finish};
@@ -129,4 +129,11 @@ fn a_program_survives_a_refusal_and_a_crash_at_most_once() {
     let scratch = Scratch::new();
     assert!(program(&scratch, "crash").status.code().is_none());
     assert!(passes_without(program(&scratch, "crash"), "ended while it was checking"));
+}
+
+#[test]
+fn a_checker_that_is_not_one_condemns_nothing() {
+    let opener = Opener::default().with_checker(env!("CARGO")).checking_again();
+    let device = pollster::block_on(opener.open(DeviceChoice::Gpu)).unwrap();
+    assert!(diagnostics::properties(&device).iter().all(|(_, value)| !value.contains("offered, but")));
 }

@@ -58,6 +58,7 @@ fn any_value_in_a_config_is_refused_or_runs() {
     let scratch = Scratch::new();
     let folder = scratch.copy_folder("shapes/checkpoint", "model");
     let config: Value = serde_json::from_slice(&scratch.read("model/config.json")).unwrap();
+    let tasks = saved(&ModelFile::shapes()).manifest["tasks"].take();
     let values = [
         json!(0),
         json!(1),
@@ -86,10 +87,7 @@ fn any_value_in_a_config_is_refused_or_runs() {
             let mut changed = config.clone();
             changed.pointer_mut(section).unwrap()[key] = value.clone();
             scratch.write("model/config.json", changed.to_string());
-            let unchanged = |file: &ModelFile| {
-                section != "/model"
-                    && saved(file).manifest["tasks"] == saved(&ModelFile::shapes()).manifest["tasks"]
-            };
+            let unchanged = |file: &ModelFile| section != "/model" && saved(file).manifest["tasks"] == tasks;
             if let Some(model) =
                 ModelFile::open(&folder).ok().filter(|file| !unchanged(file)).map(|file| On::Cpu.model(file))
             {

@@ -24,6 +24,8 @@ pub struct Folder<'a> {
     model: &'a Published,
     base: String,
     pub client: Client,
+    /// Whether the folder is known to be there.
+    is_surveyed: bool,
 }
 
 /// All that is known of a checkpoint before its weights are fetched.
@@ -35,7 +37,12 @@ struct Survey {
 
 impl<'a> Folder<'a> {
     pub fn new(model: &'a Published) -> Self {
-        Self { model, base: model.origin().0, client: Client::new(Duration::from_secs(10), None) }
+        Self {
+            model,
+            base: model.origin().0,
+            client: Client::new(Duration::from_secs(10), None),
+            is_surveyed: false,
+        }
     }
 
     fn url(&self, name: &str) -> String {
@@ -47,11 +54,13 @@ impl<'a> Folder<'a> {
     pub fn manifest(&mut self, preset: Manifest) -> Result<Manifest> {
         let config = match self.client.fetch(&self.url("config.json")) {
             Ok(config) => config,
-            Err(_) if self.client.refusal == Some(404) => return Ok(preset),
-            // A bucket that forbids listing answers 403 for a missing file, and a private one answers 403 for every
-            // file. Fetching a file that must exist tells the two apart.
-            Err(_) if self.client.refusal == Some(403) => {
-                return self.client.fetch(&self.url("checkpoint")).map(|_| preset);
+            // A bucket that forbids listing answers 403 for a missing file. A private or empty one refuses every file,
+            // so a file that must exist is asked for too.
+            Err(_) if matches!(self.client.refusal, Some(403 | 404)) => {
+                if !self.is_surveyed {
+                    self.client.fetch(&self.url("checkpoint"))?;
+                }
+                return Ok(preset);
             }
             Err(error) => return Err(error),
         };
@@ -67,7 +76,7 @@ impl<'a> Folder<'a> {
             matches!(&file.manifest.family, Family::Pix2Seq(_, recipes) if recipes.caption.is_some());
         if writes_captions && file.read_tokenizer().is_err() {
             file.tokenizer = Some(self.client.fetch(&format!("{}/{TOKENIZER_LOCATION}", self.base))?.into());
-            file.read_tokenizer().map_err(Error::Download)?;
+            file.read_tokenizer().map_err(Error::Download).inspect_err(|_| file.tokenizer = None)?;
         }
         Ok(())
     }
@@ -85,6 +94,7 @@ impl<'a> Folder<'a> {
             preset.vocabulary = rows(TOKEN_EMBEDDING).unwrap_or(preset.vocabulary);
             preset.max_length = rows(POSITION_EMBEDDING).unwrap_or(preset.max_length);
         }
+        self.is_surveyed = true;
         let manifest = self.manifest(preset)?;
         let shapes = weights.iter().map(|(key, entry)| (key.as_str(), (&entry.shape[..], entry.range.len())));
         crate::checkpoint::tensors::expect(&shapes.collect(), &manifest.family.architecture().tensors()?)?;

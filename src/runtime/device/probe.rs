@@ -74,9 +74,10 @@ impl Probe {
                 cases.push((case, target.clone()));
             }
         }
-        let first = cases[0].0.clone();
-        let tiles = first.variants(&target)?.into_iter().filter(|variant| variant.is_cooperative());
-        cases.extend(tiles.map(|tile| (first.clone(), Target { forced: vec![tile], ..target.clone() })));
+        if let Some((first, _)) = cases.first().cloned() {
+            let tiles = first.variants(&target)?.into_iter().filter(|variant| variant.is_cooperative());
+            cases.extend(tiles.map(|tile| (first.clone(), Target { forced: vec![tile], ..target.clone() })));
+        }
         Ok(cases)
     }
 }

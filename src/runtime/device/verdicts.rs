@@ -28,8 +28,9 @@ impl Opener {
             let _turn = cache::lock(&file);
             verdicts = if self.checks_again { Verdicts::new() } else { cache::read_json(&file) };
             for &kernels in wanted {
-                let has_gpu = !matches!(verdicts.get(&Kernels::Plain), Some(Verdict::Failed(_)));
-                if has_gpu && self.should_check(verdicts.get(&kernels)) {
+                let lacks_plain =
+                    matches!(verdicts.get(&Kernels::Plain), Some(Verdict::Failed(_) | Verdict::Unfinished));
+                if (kernels == Kernels::Plain || !lacks_plain) && self.should_check(verdicts.get(&kernels)) {
                     if fresh.is_empty() {
                         (self.notice)(&format!("checking the driver of {}, once", gpu::describe(info)));
                     }
