@@ -232,6 +232,9 @@ pub struct ExportArgs {
     /// The pictures' folder, which names start from [default: that of the runs]
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
+    /// Succeed even if some of the runs' pictures have no results, as for one shard alone
+    #[arg(long)]
+    pub partial: bool,
     #[command(flatten)]
     pub map: MapArgs,
     #[command(flatten)]

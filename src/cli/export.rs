@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use crate::args::{ExportArgs, ExportFormat};
 use crate::terminal::{Remarks, describe, picture_bar, status};
 
-/// False if the dataset lacks a picture that the files tell of.
+/// False if the dataset lacks a picture that the files tell of, unless that was asked for.
 pub fn export(args: ExportArgs) -> Result<bool> {
     let labels = args.output.as_deref().filter(|_| args.format == ExportFormat::Yolo);
     ensure!(args.map.pairs.is_empty() || labels.is_some(), "--map needs --format yolo");
@@ -39,9 +39,9 @@ pub fn export(args: ExportArgs) -> Result<bool> {
         layout != Layout::Csv || !has_shapes,
         "--format csv cannot hold masks or keypoints; add --task detect"
     );
-    let mut failures = merged.failures.len();
+    let mut unsaved = 0;
     match (labels, &args.output) {
-        (Some(folder), _) => failures += write_labels(&args, &merged, outputs, folder)?,
+        (Some(folder), _) => unsaved = write_labels(&args, &merged, outputs, folder)?,
         (None, Some(folder)) => {
             let mut bytes = vec![];
             write(&merged, layout, &mut bytes)?;
@@ -50,17 +50,21 @@ pub fn export(args: ExportArgs) -> Result<bool> {
         (None, None) => write(&merged, layout, BufWriter::new(io::stdout().lock())).context("stdout")?,
     }
 
+    let (level, advice) = match args.partial {
+        true => ("", ""),
+        false => ("error: ", "; --partial accepts that"),
+    };
     for (image, error) in &merged.failures {
-        status(format!("error: {}: it has no results, since {error}", image.display()));
+        status(format!("{level}{}: it has no results, since {error}{advice}", image.display()));
     }
-    if merged.gaps > 0 {
+    if merged.missing > 0 {
         status(format!(
-            "the runs had at least {} more pictures; a shard may be missing or unfinished",
-            merged.gaps
+            "{level}the runs had at least {} more pictures, so a shard is missing or unfinished, or they failed{advice}",
+            merged.missing
         ));
     }
-    status(format!("exported {} pictures", merged.records.len() + merged.failures.len() - failures));
-    Ok(failures == 0)
+    status(format!("exported {} pictures", merged.records.len() - unsaved));
+    Ok(unsaved == 0 && (args.partial || (merged.failures.is_empty() && merged.missing == 0)))
 }
 
 fn write(merged: &Merged, layout: Layout, out: impl Write) -> io::Result<()> {
@@ -94,5 +98,14 @@ fn write_labels(args: &ExportArgs, merged: &Merged, outputs: Outputs, folder: &P
         }
     }
     remarks.finish();
+    let mut absent = merged.records.iter().map(|(path, _)| path).filter(|path| !path.exists());
+    if let Some(first) = absent.next() {
+        status(format!(
+            "{} of the pictures are not here, such as {}, so data.yaml does not lead to them; \
+             export from the runs' folder, or with --root",
+            1 + absent.count(),
+            first.display()
+        ));
+    }
     Ok(failures)
 }

@@ -1,5 +1,6 @@
 //! `run`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -53,7 +54,10 @@ pub fn run(args: RunArgs) -> Result<bool> {
                 "map",
                 prompts.as_ref().and(args.map.pairs.first()).map(|_| serde_json::json!(args.map.pairs)),
             );
-        (journal, run)
+        // A picture that is named twice counts once.
+        let names =
+            |jobs: &Vec<Job>| HashSet::<_>::from_iter(jobs.iter().map(|job| mirror.relative(&job.path)));
+        (journal, listed.iter().map(|jobs| names(jobs).len()).fold(run, Run::with_pictures))
     });
     journal.iter().try_for_each(|(journal, run)| journal.check(run))?;
     if let Some((prompts, jobs)) = prompts.zip(listed.as_mut()) {

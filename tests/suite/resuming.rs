@@ -30,7 +30,52 @@ fn killed_shards_export_to_the_dataset_of_one_unbroken_run() {
     scratch.run("export 1.jsonl 2.jsonl --format yolo -o exported").ok();
     scratch.shapes("in --conf 0 --format yolo -o direct").ok();
     assert_eq!(scratch.contents("exported"), scratch.contents("direct"));
-    scratch.run("export 2.jsonl --format coco").said("75 more pictures");
+    for shard in [1, 2] {
+        let export = format!("export {shard}.jsonl --format coco");
+        scratch.run(&export).refused(&["75 more pictures", "--partial"]);
+        let alone = scratch.run(&format!("{export} --partial")).said("75 more pictures").json();
+        assert_eq!(alone["images"].as_array().unwrap().len(), 75);
+    }
+}
+
+#[test]
+fn an_unfinished_run_is_no_whole_dataset() {
+    let scratch = Scratch::with_scenes(6);
+    let export = |files: &str| scratch.run(&format!("export {files} --format csv"));
+    let cut = |from: &str, lines| {
+        scratch.write("cut.jsonl", String::from_iter(scratch.text(from).split_inclusive('\n').take(lines)))
+    };
+    scratch.shapes("in in/0/0.png --resume all.jsonl").ok();
+    export("all.jsonl").said("exported 6");
+    cut("all.jsonl", 4);
+    export("cut.jsonl").refused(&["2 more pictures"]);
+    export("cut.jsonl all.jsonl").said("exported 6");
+
+    // Another folder's pictures do not make up for them.
+    ["01", "02"].iter().for_each(|scene| _ = scratch.scene(scene, format!("other/{scene}.png")));
+    scratch.shapes("other --resume other.jsonl").ok();
+    export("cut.jsonl other.jsonl").refused(&["2 more pictures"]);
+
+    scratch.write("in/2/last.png", "half a download");
+    scratch.scene("07", "in/2/9.png");
+    scratch.shapes("in --resume all.jsonl").refused(&["last.png"]);
+    export("all.jsonl").refused(&["1 more pictures"]);
+    scratch.scene("08", "in/2/last.png");
+    scratch.shapes("in --resume all.jsonl").ok();
+    export("all.jsonl").said("exported 8");
+    assert_eq!(scratch.text("all.jsonl").matches("\"run\":").count(), 2);
+}
+
+#[test]
+fn export_says_what_it_cannot_find_or_read() {
+    let scratch = Scratch::with_scenes(1);
+    scratch.scene("02", "in/_root/a.png");
+    scratch.write("coco.json", scratch.shapes("in --format coco").ok().stdout);
+    scratch.run("export coco.json --format csv").refused(&["coco.json", "other formats"]);
+    scratch.shapes("in --resume all.jsonl").ok();
+    assert!(!scratch.run("export all.jsonl --format yolo -o here").ok().stderr.contains("not here"));
+    std::fs::rename(scratch.path("in"), scratch.path("moved")).unwrap();
+    scratch.run("export all.jsonl --format yolo -o gone").said("2 of the pictures are not here");
 }
 
 #[test]
@@ -97,6 +142,7 @@ fn failures_are_tried_again_and_pictures_may_be_added_or_moved() {
     let ran = scratch.shapes("in --json --resume all.jsonl");
     scratch.write("plain.jsonl", &ran.refused(&["broken.png"]).stdout);
     scratch.run("export plain.jsonl --format coco").refused(&["broken.png", "no results"]);
+    scratch.run("export plain.jsonl --format coco --partial").said("broken.png");
 
     // An editor has saved it, too.
     scratch.write(

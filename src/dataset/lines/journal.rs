@@ -18,7 +18,7 @@ use crate::{Error, Model, Options, Result};
 /// How every line that is written starts.
 const LINE_START: &[u8] = b"{\"image\":";
 
-/// What decides a run's results. A journal's first line has it, under `run`.
+/// What decides a run's results. A journal's first line has it, under `run`, as does a line where it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     /// A checksum.
@@ -29,6 +29,9 @@ pub struct Run {
     pub(super) contents: Contents,
     /// The folder that names start from.
     pub(super) root: String,
+    /// How many pictures it has in all its shards, unless they came as a stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pictures: Option<u64>,
 }
 
 impl Run {
@@ -49,7 +52,13 @@ impl Run {
         settings.retain(|name, value| name != "batch" && defaults.get(name) != Some(value));
         let (model, root) =
             (format!("{:016x}", model.file().fingerprint()), root.to_string_lossy().into_owned());
-        Self { model, settings, contents, root }
+        Self { model, settings, contents, root, pictures: None }
+    }
+
+    /// Says how many pictures all its shards have together, so that [`Merged`](super::Merged) can tell if some lack results.
+    #[must_use]
+    pub fn with_pictures(self, count: usize) -> Self {
+        Self { pictures: Some(count as u64), ..self }
     }
 
     /// Adds a setting of the caller's own, unless it is null or false.
@@ -187,7 +196,7 @@ impl Journal {
             let shorten = File::options().write(true).open(&self.path).and_then(|file| file.set_len(length));
             shorten.map_err(Error::io(&self.path))?;
         }
-        let is_new = self.run.as_ref().is_none_or(|earlier| earlier.root != run.root);
+        let is_new = self.run.as_ref() != Some(run);
         let place = Place { id: record.id, name: record.file_name(), run: is_new.then_some(run) };
         let mut line = spell(record, run.settings.contains_key("tokens"), Some(place));
         if std::mem::take(&mut self.lacks_line_break) {

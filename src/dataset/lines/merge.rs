@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use super::{Line, Run, parse};
+use super::{Line, Run, is_lines, parse};
 use crate::dataset::{Contents, Record};
 use crate::error::ensure;
 use crate::files::Mirror;
@@ -20,8 +20,9 @@ pub struct Merged {
     pub failures: Vec<(PathBuf, String)>,
     /// The folder that names start from.
     pub root: PathBuf,
-    /// How many ids below the highest have no picture, as when a shard is missing or unfinished.
-    pub gaps: u64,
+    /// How many of the runs' pictures have no line, at the least, as when a shard is missing or unfinished.
+    /// Plain lines cannot tell.
+    pub missing: u64,
 }
 
 impl Merged {
@@ -29,14 +30,14 @@ impl Merged {
     ///
     /// `root` replaces the folder that names start from, and stands for a journal's own if that is not there.
     pub fn open(paths: &[PathBuf], root: Option<&Path>) -> Result<Self> {
-        let mut reader = Reader { root, first: None, roots: vec![], lines: vec![] };
+        let mut reader = Reader { root, first: None, roots: BTreeMap::new(), listed: 0, lines: vec![] };
         paths
             .iter()
             .try_for_each(|path| reader.read(path, &read_text(path)?).map_err(Error::within(path)))?;
         let Reader { first, roots, lines, .. } = reader;
 
         let loose = lines.iter().filter(|(_, line)| line.name.is_none()).map(|(path, _)| path.as_path());
-        let mirror = Mirror::new(roots.iter().map(PathBuf::as_path), loose);
+        let mirror = Mirror::new(roots.keys().map(PathBuf::as_path), loose);
         let mirror = root.into_iter().fold(mirror, Mirror::with_root);
         let mut named = BTreeMap::new();
         for (path, line) in lines {
@@ -54,11 +55,7 @@ impl Merged {
             records: Vec::with_capacity(named.len()),
             failures: vec![],
             root: mirror.root().to_owned(),
-            gaps: ids
-                .iter()
-                .max()
-                .filter(|_| keeps_ids)
-                .map_or(0, |last| last.saturating_sub(ids.len() as u64)),
+            missing: roots.values().map(Tally::missing).fold(0, u64::saturating_add),
         };
         for (place, (name, (path, line))) in (1..).zip(named) {
             let [width, height] = line.size().unwrap_or_default();
@@ -109,18 +106,40 @@ impl Merged {
     }
 }
 
+/// The pictures under one root.
+#[derive(Default)]
+struct Tally {
+    /// The most that any run had.
+    listed: u64,
+    /// Those that have a line.
+    names: HashSet<String>,
+}
+
+impl Tally {
+    fn missing(&self) -> u64 {
+        self.listed.saturating_sub(self.names.len() as u64)
+    }
+}
+
 struct Reader<'a> {
     root: Option<&'a Path>,
     first: Option<(PathBuf, Run)>,
-    roots: Vec<PathBuf>,
+    roots: BTreeMap<PathBuf, Tally>,
+    /// [`Tally::listed`] of the lines that are not settled yet.
+    listed: u64,
     /// Each with its picture's path.
     lines: Vec<(PathBuf, Line)>,
 }
 
 impl Reader<'_> {
     fn read(&mut self, path: &Path, text: &str) -> Result<()> {
+        ensure!(
+            text.trim().is_empty() || is_lines(text),
+            Dataset,
+            "not JSON Lines of results, with a line for each picture; other formats cannot be merged"
+        );
         // Lines wait to be settled, since a journal whose pictures have moved states the new root further down.
-        let (mut settled, mut root) = (self.lines.len(), None);
+        let (mut settled, mut root, mut stated) = (self.lines.len(), None, None);
         for line in parse(text) {
             let mut line = line?;
             if let Some(run) = line.run.take() {
@@ -139,7 +158,10 @@ impl Reader<'_> {
                     self.settle(settled, Some(earlier));
                     settled = self.lines.len();
                 }
+                stated = run.pictures;
             }
+            // A stream has no count, but its ids show how far it had come.
+            self.listed = self.listed.max(stated.or(line.id).unwrap_or(0));
             self.lines.push((line.image.clone().into(), line));
         }
         self.settle(settled, root);
@@ -149,17 +171,22 @@ impl Reader<'_> {
     /// Places the lines from `start` on under the root that their names start from.
     fn settle(&mut self, start: usize, root: Option<PathBuf>) {
         let root = root.map(|own| self.root.filter(|_| !own.is_dir()).map_or(own, Path::to_owned));
+        let listed = std::mem::take(&mut self.listed);
         for (path, line) in &mut self.lines[start..] {
             match line.name.as_ref().zip(root.as_ref()) {
                 Some((name, root)) => {
                     *path = name
                         .strip_prefix("_root/")
+                        .filter(|_| !root.join(name).exists())
                         .map_or_else(|| root.join(name), |whole| Path::new("/").join(whole));
                 }
                 None => line.name = None,
             }
         }
-        self.roots.extend(root);
+        if let Some(tally) = root.map(|root| self.roots.entry(root).or_default()) {
+            tally.listed = tally.listed.max(listed);
+            tally.names.extend(self.lines[start..].iter().filter_map(|(_, line)| line.name.clone()));
+        }
     }
 }
 
