@@ -54,6 +54,7 @@ pub fn run(args: RunArgs) -> Result<bool> {
                 "map",
                 prompts.as_ref().and(args.map.pairs.first()).map(|_| serde_json::json!(args.map.pairs)),
             );
+        let run = saved_kinds(&args).fold(run, Run::saving);
         // A picture that is named twice counts once.
         let names =
             |jobs: &Vec<Job>| HashSet::<_>::from_iter(jobs.iter().map(|job| mirror.relative(&job.path)));
@@ -177,6 +178,11 @@ fn mirror(args: &RunArgs, inputs: &Inputs, journal: Option<&Journal>) -> Result<
 /// Pictures with boxes drawn on them would spoil a YOLO training set.
 fn saves_pictures(args: &RunArgs) -> bool {
     args.crops || args.format != Format::Yolo
+}
+
+fn saved_kinds(args: &RunArgs) -> impl Iterator<Item = &'static str> {
+    let main = if args.format == Format::Yolo { "YOLO labels" } else { "drawn pictures" };
+    args.output.as_ref().map(|_| main).into_iter().chain(args.crops.then_some("crops"))
 }
 
 fn layout(args: &RunArgs) -> Option<Layout> {

@@ -171,3 +171,16 @@ fn one_file_has_one_writer() {
     assert!(child.wait().unwrap().success());
     scratch.shapes("in --resume all.jsonl").said("1 of 2");
 }
+
+#[test]
+fn skipped_pictures_are_not_left_without_their_files() {
+    let scratch = Scratch::with_scenes(2);
+    scratch.shapes("in --shard 1/2 --resume 1.jsonl").ok();
+    scratch.shapes("in --resume 1.jsonl -o out").refused(&["1.jsonl", "without drawn pictures"]);
+    scratch.shapes("in --resume 1.jsonl -o out --format yolo").refused(&["without YOLO labels"]);
+    scratch.shapes("in --shard 2/2 --resume 2.jsonl -o out").ok();
+    scratch.shapes("in --resume 2.jsonl -o out --crops").refused(&["without crops"]);
+    scratch.run("export 1.jsonl 2.jsonl --format csv").said("exported 2");
+    scratch.shapes("in --resume 2.jsonl -o out").said("1 of 2");
+    assert_eq!(scratch.visible("out").len(), 2);
+}

@@ -32,6 +32,9 @@ pub struct Run {
     /// How many pictures it has in all its shards, unless they came as a stream.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) pictures: Option<u64>,
+    /// The kinds of file that it saves for each picture.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    saves: Vec<String>,
 }
 
 impl Run {
@@ -52,13 +55,21 @@ impl Run {
         settings.retain(|name, value| name != "batch" && defaults.get(name) != Some(value));
         let (model, root) =
             (format!("{:016x}", model.file().fingerprint()), root.to_string_lossy().into_owned());
-        Self { model, settings, contents, root, pictures: None }
+        Self { model, settings, contents, root, pictures: None, saves: vec![] }
     }
 
     /// Says how many pictures all its shards have together, so that [`Merged`](super::Merged) can tell if some lack results.
     #[must_use]
     pub fn with_pictures(self, count: usize) -> Self {
         Self { pictures: Some(count as u64), ..self }
+    }
+
+    /// Says that it saves a kind of file for each picture, such as "crops". It cannot resume a run that saved none,
+    /// whose pictures would be skipped and left without.
+    #[must_use]
+    pub fn saving(mut self, kind: &str) -> Self {
+        self.saves.push(kind.to_owned());
+        self
     }
 
     /// Adds a setting of the caller's own, unless it is null or false.
@@ -181,11 +192,16 @@ impl Journal {
 
     /// Refuses a run whose results would not belong with those that it holds.
     pub fn check(&self, run: &Run) -> Result<()> {
-        let Some(difference) = self.run.as_ref().and_then(|earlier| earlier.difference(run)) else {
-            return Ok(());
-        };
-        let path = self.path.display();
-        Err(Error::Dataset(format!("{path} was made with {difference}; use the same, or another file")))
+        let (Some(earlier), path) = (&self.run, self.path.display()) else { return Ok(()) };
+        if let Some(difference) = earlier.difference(run) {
+            return Err(Error::Dataset(format!(
+                "{path} was made with {difference}; use the same, or another file"
+            )));
+        }
+        let Some(kind) = run.saves.iter().find(|kind| !earlier.saves.contains(kind)) else { return Ok(()) };
+        Err(Error::Dataset(format!(
+            "{path} was made without {kind}, so the pictures in it would get none; use another file"
+        )))
     }
 
     /// Appends a record of this run. It has tokens if the run has a setting called `tokens`.
