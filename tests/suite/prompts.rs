@@ -46,3 +46,17 @@ fn boxes_that_do_not_fit_are_reported() {
             && c["error"] == "it is not in boxes.json"
     );
 }
+
+#[test]
+fn a_subfolders_picture_does_not_get_the_boxes_of_a_namesake_above() {
+    let scratch = Scratch::new();
+    scratch.scene("01", "in/a.png");
+    scratch.scene("09", "in/sub/a.png");
+    scratch.write("boxes.json", scratch.shapes("in --format coco").ok().stdout);
+    let prompted = |input: &str| {
+        scratch.shapes(&format!("{input} --json --task segment --batch 1 --boxes boxes.json")).ok().lines()
+    };
+    let all = prompted("in");
+    assert_ne!(all[0]["detections"], all[1]["detections"]);
+    assert_eq!([prompted("in/a.png"), prompted("in/sub")].concat(), all);
+}

@@ -33,7 +33,7 @@ fn shared_start(paths: &[String]) -> &str {
 /// A picture that a name has taken, and what came before the ending that they share.
 struct Claim<'a> {
     name: &'a str,
-    strength: (bool, usize),
+    strength: (usize, bool),
     starts: [&'a str; 2],
 }
 
@@ -51,12 +51,13 @@ pub fn pair_pictures<'a>(
     let exact: HashMap<_, _> =
         pictures.iter().enumerate().map(|(place, path)| (&path[root.len()..], [place])).collect();
 
-    // The best fits choose first: a whole path from the pictures' own folder, and then the longest endings.
+    // The best fits choose first: the longest endings, and of those a whole path from the pictures' own folder.
+    // That folder may be only a part of what the names count from, so it cannot outrank a longer ending.
     let candidates = |(place, name): (usize, &'_ String)| {
         let ending = endings(name).find(|ending| by_ending.contains_key(ending))?;
         let exact = exact.get(name.as_str()).map(|only| &only[..]);
         Some((
-            (exact.is_some(), endings(ending).count()),
+            (endings(ending).count(), exact.is_some()),
             place,
             ending.len(),
             exact.unwrap_or(&by_ending[ending]),
