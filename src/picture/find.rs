@@ -24,6 +24,10 @@ fn has_extension(path: &Path, known: &[&str]) -> bool {
     path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
+pub fn common_extensions() -> impl Iterator<Item = &'static str> {
+    COMMON.into_iter()
+}
+
 pub fn has_common_extension(path: &Path) -> bool {
     has_extension(path, &COMMON)
 }

@@ -24,7 +24,7 @@ pub(crate) use draw::draw_truth;
 #[cfg(not(target_family = "wasm"))]
 pub use file::{Header, is_picture, open, read};
 #[cfg(feature = "datasets")]
-pub(crate) use find::has_common_extension;
+pub(crate) use find::{common_extensions, has_common_extension};
 #[cfg(feature = "datasets")]
 pub use find::{find, is_candidate};
 pub(crate) use resize::{Frame, Region, letterbox, resize};

@@ -152,3 +152,26 @@ fn datasets_as_other_tools_write_them() {
     score(roboflow, "1 21 26 37 37").refused(&["A.txt, line 1", "not a fraction"]);
     score("val: gone\nnames: [a]", row).refused(&["gone, which is not there"]);
 }
+
+#[test]
+fn namesakes_are_scored_against_their_own_labels() {
+    let scratch = Scratch::new();
+    for (scene, name) in [("01", "a.png"), ("09", "a.jpg"), ("03", "b.png"), ("04", "classes.png")] {
+        scratch.scene(scene, format!("images/{name}"));
+    }
+    scratch.shapes("images -o labels --format yolo --greedy").said("Ultralytics will not find");
+    let score = || scratch.run("eval --annotations labels/data.yaml -m shapes --device cpu --greedy --json");
+    assert!(score().json()["AP"].as_f64().unwrap() > 0.9999);
+    scratch.write("labels/a.txt", CORRECTION);
+    score().refused(&["a.txt or", "a.jpg.txt"]);
+
+    // Here `a.jpg.txt` is the usual name for another picture's labels.
+    scratch.scene("01", "set/images/a.jpg");
+    scratch.scene("09", "set/images/a.jpg.png");
+    scratch.write("set/data.yaml", "val: images\nnames: [triangle, circle]");
+    scratch.write("set/labels/a.txt", scratch.read("labels/a.png.txt"));
+    scratch.write("set/labels/a.jpg.txt", scratch.read("labels/a.jpg.txt"));
+    let figures =
+        scratch.run("eval --annotations set/data.yaml -m shapes --device cpu --greedy --json").json();
+    assert!(figures["AP"].as_f64().unwrap() > 0.9999);
+}

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::config::Config;
+use super::numbering::CLASS_LIST;
 use super::{labels_folder, rows};
 use crate::dataset::collection::{Class, Collection, Entry, Object};
 use crate::dataset::record::file_name;
 use crate::error::ensure;
 use crate::files::disk::read_text;
 use crate::files::resolved;
-use crate::picture::{Header, find, has_common_extension};
+use crate::picture::{Header, common_extensions, find, has_common_extension};
 use crate::{Error, Result};
 
 pub fn read(path: &Path) -> Result<Collection> {
@@ -65,10 +66,27 @@ fn pictures(config: &Config, home: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// Whether `1.jpg.txt` is the usual name for the labels of a `1.jpg.png`, say, rather than the long one for `1.jpg`.
+fn labels_another(picture: &Path) -> bool {
+    common_extensions().any(|extension| picture.with_added_extension(extension).exists())
+}
+
 /// A picture without a label file has no objects.
 fn objects(picture: &Path, config: &Config) -> Result<([u32; 2], Vec<Object>)> {
     let size = Header::read(picture)?.size;
-    let path = labels_folder(picture).with_extension("txt");
+    // A picture that shares its stem with another is given the long name.
+    let [short, long] =
+        [Path::with_extension, Path::with_added_extension].map(|name| name(&labels_folder(picture), "txt"));
+    let is_long = long.exists() && !labels_another(picture);
+    ensure!(
+        !is_long || !short.exists() || short.ends_with(CLASS_LIST),
+        Dataset,
+        "{} could be labelled by {} or {}; remove one, or give the picture a name of its own",
+        picture.display(),
+        short.display(),
+        long.display()
+    );
+    let path = if is_long { long } else { short };
     let text = if path.exists() { read_text(&path)? } else { String::new() };
     let object = |(number, line): (usize, &str)| {
         rows::parse(line, size, config)

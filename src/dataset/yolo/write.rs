@@ -183,7 +183,15 @@ impl Yolo {
             );
         }
         remarks.extend(remark(self.outputs.write(&self.folder.join(&label), &[text.as_bytes()]))?);
-        if !(self.is_found && inside.is_some()) && self.can_link.load(Relaxed) {
+        let is_direct = self.is_found && inside.is_some();
+        remarks.extend((is_direct && !is_short).then(|| {
+            Error::Dataset(format!(
+                "Ultralytics will not find {}; give {} a name that no other file shares, with a usual extension",
+                self.folder.join(&label).display(),
+                path.display()
+            ))
+        }));
+        if !is_direct && self.can_link.load(Relaxed) {
             let linked = make_link(&link, real).and_then(|()| {
                 make_link(&images.with_file_name("labels").join(&label), &self.real_folder.join(&label))
             });
