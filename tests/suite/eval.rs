@@ -243,3 +243,14 @@ fn mismatched_files_are_refused() {
         .run("eval --images scenes --annotations truth.json -m shapes --save-results truth.json")
         .refused(&["overwrite"]);
 }
+
+#[test]
+fn a_list_that_covers_only_some_pictures_is_remarked_on() {
+    let scratch = scenes(|_| {});
+    let notes = |limit: &str| {
+        score(&scratch, &format!("--save-results found.json {limit}"));
+        scratch.run("eval --annotations truth.json --results found.json").ok().stderr
+    };
+    assert!(notes("--limit 5").contains("pictures with annotations have no result"));
+    assert!(!notes("").contains("have no result"));
+}

@@ -1,6 +1,6 @@
 //! What is scored, matched to the annotations' pictures and categories.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 
 use hotcoco::Annotation;
@@ -191,7 +191,23 @@ impl Results {
             let place = |id: &Value| {
                 places.get(&id_text(id)).map(|&place| vec![place]).ok_or_else(|| unknown_image(id))
             };
-            return found.pictures.iter().map(|picture| place(&picture.id)).collect();
+            let places: Vec<_> =
+                found.pictures.iter().map(|picture| place(&picture.id)).collect::<Result<_>>()?;
+            // A list cannot tell a picture where nothing was found from one that was never run.
+            let is_scored = |object: &&Object| {
+                let has_points = object.shape.keypoints.iter().flatten().any(|&value| value != 0.0);
+                !object.shape.iscrowd && (annotations.task != Task::Keypoints || has_points)
+            };
+            let mut bare: HashSet<_> =
+                annotations.objects.iter().filter(is_scored).map(|object| object.picture).collect();
+            places.iter().flatten().for_each(|place| _ = bare.remove(place));
+            self.notes.extend((!bare.is_empty()).then(|| {
+                format!(
+                    "{} pictures with annotations have no result; if they were never run, scoring them lowers the AP",
+                    bare.len()
+                )
+            }));
+            return Ok(places);
         }
         let fits = pair_pictures(
             ours.map(|picture| picture.name.as_str()),
