@@ -254,3 +254,22 @@ fn a_list_that_covers_only_some_pictures_is_remarked_on() {
     assert!(notes("--limit 5").contains("pictures with annotations have no result"));
     assert!(!notes("").contains("have no result"));
 }
+
+#[test]
+fn many_pictures_of_one_name_are_matched_in_linear_time() {
+    const COUNT: usize = 40_000;
+    let (scratch, name) = (Scratch::new(), |id| format!("case{id}/image.png"));
+    let truth = json!({
+        "images": Value::from_iter((0..2 * COUNT).map(|id| json!({ "id": id, "file_name": name(id) }))),
+        "categories": [{ "id": 1, "name": "triangle" }],
+        "annotations": [{ "image_id": 0, "category_id": 1, "bbox": [1, 1, 9, 9] }],
+    });
+    scratch.write("truth.json", truth.to_string());
+    let line =
+        |id| format!("{}\n", json!({ "image": name(id), "width": 99, "height": 99, "detections": [] }));
+    scratch.write("found.jsonl", String::from_iter((0..COUNT).map(line)));
+    let start = std::time::Instant::now();
+    scratch.run(&format!("eval --annotations truth.json --results found.jsonl --limit {COUNT}")).ok();
+    // It takes under a second. Comparing each name with each picture takes over a minute.
+    assert!(start.elapsed().as_secs() < 20);
+}

@@ -63,34 +63,45 @@ pub fn pair_pictures<'a>(
             exact.unwrap_or(&by_ending[ending]),
         ))
     };
-    let mut order: Vec<_> = names.iter().enumerate().filter_map(candidates).collect();
+    // A name that is repeated is fitted once, in its first place.
+    let firsts: HashMap<_, _> = names.iter().enumerate().rev().map(|(place, name)| (name, place)).collect();
+    let distinct = names.iter().enumerate().filter(|(place, name)| firsts[name] == *place);
+    let mut order: Vec<_> = distinct.filter_map(candidates).collect();
     order.sort_by_key(|&(strength, ..)| Reverse(strength));
 
     let (mut fits, mut claims) = (vec![Fit::Nothing; names.len()], HashMap::<usize, (usize, Claim)>::new());
+    let mut pools = HashMap::<_, Vec<usize>>::new();
     for (strength, place, shared, candidates) in order {
         let name = names[place].as_str();
         let starts = |picture: usize| [name, &pictures[picture]].map(|path| &path[..path.len() - shared]);
-        let rival = |picture: &usize| claims.get(picture).filter(|(_, claim)| claim.name != name);
-        let free: Vec<_> =
-            candidates.iter().copied().filter(|picture| rival(picture).is_none()).take(2).collect();
-        fits[place] =
-            match (&free[..], candidates.iter().find_map(|picture| Some((*picture, rival(picture)?)))) {
-                (&[first, second], _) => {
-                    let why = format!("{name} could be {} or {}", pictures[first], pictures[second]);
-                    Fit::Unclear(why, free)
-                }
-                // A picture that is merely left over must lie where the better fit shows this name's folder to be.
-                (&[only], rival) if rival.is_none_or(|(_, (_, claim))| claim.starts == starts(only)) => {
-                    claims.insert(only, (place, Claim { name, strength, starts: starts(only) }));
-                    Fit::One(only)
-                }
-                ([], Some((picture, (other, claim)))) if claim.strength == strength => {
-                    let why = format!("{} could be {} or {name}", pictures[picture], claim.name);
-                    fits[*other] = Fit::Unclear(why, vec![picture]);
-                    fits[*other].clone()
-                }
-                _ => Fit::Nothing,
-            };
+        // Every folder may have an `image.png`, so those that are taken are passed over only once.
+        let pool = pools
+            .entry((&name[name.len() - shared..], strength))
+            .or_insert_with(|| candidates.iter().rev().copied().collect());
+        let free: Vec<_> = std::iter::from_fn(|| pool.pop())
+            .filter(|picture| !claims.contains_key(picture))
+            .take(2)
+            .collect();
+        pool.extend(free.iter().rev());
+        // It matters only if at most one is free, and is then among the first two.
+        let rival = candidates.iter().take(2).find_map(|picture| Some((*picture, claims.get(picture)?)));
+        fits[place] = match (&free[..], rival) {
+            (&[first, second], _) => {
+                let why = format!("{name} could be {} or {}", pictures[first], pictures[second]);
+                Fit::Unclear(why, free)
+            }
+            // A picture that is merely left over must lie where the better fit shows this name's folder to be.
+            (&[only], rival) if rival.is_none_or(|(_, (_, claim))| claim.starts == starts(only)) => {
+                claims.insert(only, (place, Claim { name, strength, starts: starts(only) }));
+                Fit::One(only)
+            }
+            ([], Some((picture, (other, claim)))) if claim.strength == strength => {
+                let why = format!("{} could be {} or {name}", pictures[picture], claim.name);
+                fits[*other] = Fit::Unclear(why, vec![picture]);
+                fits[*other].clone()
+            }
+            _ => Fit::Nothing,
+        };
     }
-    fits
+    names.iter().map(|name| fits[firsts[name]].clone()).collect()
 }
