@@ -1,5 +1,6 @@
 //! `run`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -53,7 +54,11 @@ pub fn run(args: RunArgs) -> Result<bool> {
                 "map",
                 prompts.as_ref().and(args.map.pairs.first()).map(|_| serde_json::json!(args.map.pairs)),
             );
-        (journal, run)
+        let run = saved_kinds(&args).fold(run, Run::saving);
+        // A picture that is named twice counts once.
+        let names =
+            |jobs: &Vec<Job>| HashSet::<_>::from_iter(jobs.iter().map(|job| mirror.relative(&job.path)));
+        (journal, listed.iter().map(|jobs| names(jobs).len()).fold(run, Run::with_pictures))
     });
     journal.iter().try_for_each(|(journal, run)| journal.check(run))?;
     if let Some((prompts, jobs)) = prompts.zip(listed.as_mut()) {
@@ -173,6 +178,11 @@ fn mirror(args: &RunArgs, inputs: &Inputs, journal: Option<&Journal>) -> Result<
 /// Pictures with boxes drawn on them would spoil a YOLO training set.
 fn saves_pictures(args: &RunArgs) -> bool {
     args.crops || args.format != Format::Yolo
+}
+
+fn saved_kinds(args: &RunArgs) -> impl Iterator<Item = &'static str> {
+    let main = if args.format == Format::Yolo { "YOLO labels" } else { "drawn pictures" };
+    args.output.as_ref().map(|_| main).into_iter().chain(args.crops.then_some("crops"))
 }
 
 fn layout(args: &RunArgs) -> Option<Layout> {

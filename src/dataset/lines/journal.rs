@@ -18,7 +18,7 @@ use crate::{Error, Model, Options, Result};
 /// How every line that is written starts.
 const LINE_START: &[u8] = b"{\"image\":";
 
-/// What decides a run's results. A journal's first line has it, under `run`.
+/// What decides a run's results. A journal's first line has it, under `run`, as does a line where it changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     /// A checksum.
@@ -29,6 +29,12 @@ pub struct Run {
     pub(super) contents: Contents,
     /// The folder that names start from.
     pub(super) root: String,
+    /// How many pictures it has in all its shards, unless they came as a stream.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) pictures: Option<u64>,
+    /// The kinds of file that it saves for each picture.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    saves: Vec<String>,
 }
 
 impl Run {
@@ -49,7 +55,21 @@ impl Run {
         settings.retain(|name, value| name != "batch" && defaults.get(name) != Some(value));
         let (model, root) =
             (format!("{:016x}", model.file().fingerprint()), root.to_string_lossy().into_owned());
-        Self { model, settings, contents, root }
+        Self { model, settings, contents, root, pictures: None, saves: vec![] }
+    }
+
+    /// Says how many pictures all its shards have together, so that [`Merged`](super::Merged) can tell if some lack results.
+    #[must_use]
+    pub fn with_pictures(self, count: usize) -> Self {
+        Self { pictures: Some(count as u64), ..self }
+    }
+
+    /// Says that it saves a kind of file for each picture, such as "crops". It cannot resume a run that saved none,
+    /// whose pictures would be skipped and left without.
+    #[must_use]
+    pub fn saving(mut self, kind: &str) -> Self {
+        self.saves.push(kind.to_owned());
+        self
     }
 
     /// Adds a setting of the caller's own, unless it is null or false.
@@ -172,11 +192,16 @@ impl Journal {
 
     /// Refuses a run whose results would not belong with those that it holds.
     pub fn check(&self, run: &Run) -> Result<()> {
-        let Some(difference) = self.run.as_ref().and_then(|earlier| earlier.difference(run)) else {
-            return Ok(());
-        };
-        let path = self.path.display();
-        Err(Error::Dataset(format!("{path} was made with {difference}; use the same, or another file")))
+        let (Some(earlier), path) = (&self.run, self.path.display()) else { return Ok(()) };
+        if let Some(difference) = earlier.difference(run) {
+            return Err(Error::Dataset(format!(
+                "{path} was made with {difference}; use the same, or another file"
+            )));
+        }
+        let Some(kind) = run.saves.iter().find(|kind| !earlier.saves.contains(kind)) else { return Ok(()) };
+        Err(Error::Dataset(format!(
+            "{path} was made without {kind}, so the pictures in it would get none; use another file"
+        )))
     }
 
     /// Appends a record of this run. It has tokens if the run has a setting called `tokens`.
@@ -187,7 +212,7 @@ impl Journal {
             let shorten = File::options().write(true).open(&self.path).and_then(|file| file.set_len(length));
             shorten.map_err(Error::io(&self.path))?;
         }
-        let is_new = self.run.as_ref().is_none_or(|earlier| earlier.root != run.root);
+        let is_new = self.run.as_ref() != Some(run);
         let place = Place { id: record.id, name: record.file_name(), run: is_new.then_some(run) };
         let mut line = spell(record, run.settings.contains_key("tokens"), Some(place));
         if std::mem::take(&mut self.lacks_line_break) {
