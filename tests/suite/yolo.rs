@@ -175,3 +175,11 @@ fn namesakes_are_scored_against_their_own_labels() {
         scratch.run("eval --annotations set/data.yaml -m shapes --device cpu --greedy --json").json();
     assert!(figures["AP"].as_f64().unwrap() > 0.9999);
 }
+
+#[test]
+fn boxes_and_polygons_never_share_a_folder() {
+    let scratch = Scratch::new();
+    scratch.scene("03", "in/a.png");
+    label(&scratch, "in").ok();
+    label(&scratch, "in --task segment").refused(&["is for boxes", "polygons"]);
+}

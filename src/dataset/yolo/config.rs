@@ -25,6 +25,8 @@ pub struct Config {
     pub flipped: Vec<usize>,
     /// The folder that the labels mirror. Only this program writes and reads it.
     pub pictures: Option<String>,
+    /// `boxes`, `polygons` or `poses`. Only this program writes and reads it.
+    pub rows: Option<String>,
 }
 
 /// A name such as 7 or true is not quoted.
@@ -82,6 +84,7 @@ impl Config {
             pose,
             flipped: vec![],
             pictures: text(&yaml["pictures"]),
+            rows: text(&yaml["rows"]),
         })
     }
 
@@ -91,6 +94,7 @@ impl Config {
         let val = if self.val.len() == 1 { val } else { format!("[{val}]") };
         let mut lines = vec![format!("train: {val}"), format!("val: {val}")];
         lines.extend(self.pictures.iter().map(|folder| format!("pictures: {}", quoted(folder))));
+        lines.extend(self.rows.iter().map(|rows| format!("rows: {rows}")));
         lines.extend(self.pose.map(|pose| format!("kpt_shape: {pose:?}")));
         lines.extend((!self.flipped.is_empty()).then(|| format!("flip_idx: {:?}", self.flipped)));
         lines.push("names:".into());

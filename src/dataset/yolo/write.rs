@@ -73,19 +73,26 @@ impl Yolo {
         map: &ClassMap,
     ) -> Result<(Self, Vec<Error>)> {
         Self::check_tasks(&contents.tasks)?;
-        let (rows, pose) = match (contents.has(Task::Segment), contents.keypoints) {
-            (true, _) => (Rows::Polygons, None),
-            (false, 0) => (Rows::Boxes, None),
-            (false, points) => (Rows::Poses(points), Some([points, 3])),
+        let (rows, kind, pose) = match (contents.has(Task::Segment), contents.keypoints) {
+            (true, _) => (Rows::Polygons, "polygons", None),
+            (false, 0) => (Rows::Boxes, "boxes", None),
+            (false, points) => (Rows::Poses(points), "poses", Some([points, 3])),
         };
         let [list, yaml] = [CLASS_LIST, config::NAME].map(|name| folder.join(name));
-        let fits = outputs.overwrites() || !yaml.is_file() || Config::open(&yaml)?.pose == pose;
-        ensure!(
-            fits,
-            Dataset,
-            "{} is for rows with other keypoints than these; use another folder",
-            yaml.display()
-        );
+        if !outputs.overwrites() && yaml.is_file() {
+            let (known, path) = (Config::open(&yaml)?, yaml.display());
+            ensure!(
+                known.pose == pose,
+                Dataset,
+                "{path} is for rows with other keypoints than these; use another folder"
+            );
+            let known = known.rows.as_deref().unwrap_or(kind);
+            ensure!(
+                known == kind,
+                Dataset,
+                "{path} is for {known}, and these are {kind}; use another folder"
+            );
+        }
         let numbering = Numbering::settle(&outputs, folder, contents, map)?;
 
         let (real_folder, pictures) =
@@ -105,6 +112,7 @@ impl Yolo {
             pose,
             flipped: pose.and_then(|_| flipped(contents)).unwrap_or_default(),
             pictures: Some(from_folder(&pictures)),
+            rows: Some(kind.to_owned()),
             path: None,
         };
         let mut kept = Vec::from_iter(remark(outputs.write(&yaml, &[config.to_yaml().as_bytes()]))?);
