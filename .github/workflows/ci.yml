@@ -34,7 +34,7 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - if: runner.os == 'Linux'
         uses: mamba-org/setup-micromamba@v2
-      - run: tools/test
+      - run: tools/test all
       - name: Benchmark
         run: |
           if [ "$RUNNER_OS" = Linux ]; then
