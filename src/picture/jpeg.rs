@@ -46,7 +46,7 @@ pub fn header(file: impl BufRead + Seek) -> Result<((u32, u32), Orientation)> {
 pub fn decode(bytes: &[u8]) -> Result<Stored> {
     let (mut decoder, (width, height)) = start(ZCursor::new(bytes))?;
     let pixels = match decoder.decode() {
-        // The decoder takes zeros for the rest of a header, and so a file that was cut within one for whole.
+        // A file that was cut inside a header and padded with zeros decodes without error, so it is checked further.
         Ok(pixels) if !bytes.ends_with(&[0]) || reach(bytes) == Some(Reach::EndMarker) => pixels,
         Err(error) if !error.is_recoverable_eof() => return Err(failed(error)),
         _ => without_end_marker(bytes).ok_or_else(|| failed("the file is truncated"))?,
@@ -58,7 +58,8 @@ pub fn decode(bytes: &[u8]) -> Result<Stored> {
 /// The pixels, if the file has them all. It has if it reaches its last stretch of data, and the picture comes out
 /// the same whichever bytes are made up to follow that.
 fn without_end_marker(bytes: &[u8]) -> Option<Vec<u8>> {
-    // Zeros also stand for what an interrupted copy never wrote, so only the one that escapes 0xff is trusted.
+    // Trailing zeros may be space that an interrupted copy never filled. They are dropped, except for the one that
+    // JPEG puts after a data byte of 0xff.
     let last = bytes.iter().rposition(|&byte| byte != 0)?;
     let bytes = &bytes[..bytes.len().min(last + 1 + usize::from(bytes[last] == 0xff))];
     let bytes = bytes.strip_suffix(&[0xff]).unwrap_or(bytes);
@@ -66,7 +67,8 @@ fn without_end_marker(bytes: &[u8]) -> Option<Vec<u8>> {
     let continued = |filler: &[u8]| {
         start(ZCursor::new([bytes, filler, &[0xff, END_OF_IMAGE]].concat())).ok()?.0.decode().ok()
     };
-    // The decoder greys a restart interval whose data runs out, whatever that data was, so one filler is long.
+    // If data runs out, the decoder paints the rest grey whatever the filler was, and all fillers would agree. So one
+    // of them is too long to run out.
     let pixels = continued(&vec![0; 1 << 20])?;
     [[0x5a; 64], [0xa7; 64]]
         .iter()

@@ -65,7 +65,7 @@ impl Annotations {
                 picture.size = picture.size.or(object.mask_size());
             }
 
-            // What lacks a mask or a pose can be neither found nor missed, and nor can a prediction on it be wrong.
+            // An object with no mask or pose is ignored: it is not missed, and a prediction on it is not wrong.
             if task == Task::Segment && !object.has(task) {
                 (object.shape.iscrowd, maskless) = (true, maskless + 1);
             } else if task == Task::Keypoints && points == 0 {

@@ -83,14 +83,16 @@ pub fn pair_pictures<'a>(
             .take(2)
             .collect();
         pool.extend(free.iter().rev());
-        // It matters only if at most one is free, and is then among the first two.
+        // A candidate that another name has taken. It matters only when at most one is free, and then one of the
+        // first two is taken.
         let rival = candidates.iter().take(2).find_map(|picture| Some((*picture, claims.get(picture)?)));
         fits[place] = match (&free[..], rival) {
             (&[first, second], _) => {
                 let why = format!("{name} could be {} or {}", pictures[first], pictures[second]);
                 Fit::Unclear(why, free)
             }
-            // A picture that is merely left over must lie where the better fit shows this name's folder to be.
+            // If another name took a namesake, the one left is accepted only if its folder corresponds to this name's
+            // folder as the other pair's folders do.
             (&[only], rival) if rival.is_none_or(|(_, (_, claim))| claim.starts == starts(only)) => {
                 claims.insert(only, (place, Claim { name, strength, starts: starts(only) }));
                 Fit::One(only)

@@ -36,7 +36,7 @@ impl Numbering {
     pub fn settle(outputs: &Outputs, folder: &Path, contents: &Contents, map: &ClassMap) -> Result<Self> {
         let own: Vec<_> = contents.classes.iter().map(|label| printable(&label.name)).collect();
         if lists(folder)?.is_empty() {
-            // Another run may have started since, but then its list was written before its labels.
+            // The list is looked for again, since another run may have just written it, and then these labels.
             if let Some(label) = some_label(folder).filter(|_| !folder.join(CLASS_LIST).exists()) {
                 return Err(Error::Dataset(format!(
                     "{} has class numbers that nothing names; list them in {}, or use another folder",

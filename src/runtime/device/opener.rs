@@ -28,22 +28,14 @@ use crate::{Error, Result};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Opener {
-    #[cfg(not(target_family = "wasm"))]
     pub(super) checker: Option<std::path::PathBuf>,
-    #[cfg(not(target_family = "wasm"))]
     pub(super) checks_again: bool,
     pub(super) notice: Box<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Default for Opener {
     fn default() -> Self {
-        Self {
-            #[cfg(not(target_family = "wasm"))]
-            checker: None,
-            #[cfg(not(target_family = "wasm"))]
-            checks_again: false,
-            notice: Box::new(|_| {}),
-        }
+        Self { checker: None, checks_again: false, notice: Box::new(|_| {}) }
     }
 }
 
@@ -202,4 +194,13 @@ fn opened(
     // A software adapter's times mean nothing.
     let is_timed = fast_paths == FastPaths::Auto && !gpu::is_software(&gpu.info);
     Ok(Opened { gpu, tuning, timing: Default::default(), faults, capabilities, is_timed, index: None })
+}
+
+impl std::fmt::Debug for Opener {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.debug_struct("Opener")
+            .field("checker", &self.checker)
+            .field("checks_again", &self.checks_again)
+            .finish_non_exhaustive()
+    }
 }
