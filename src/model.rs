@@ -156,10 +156,7 @@ impl Model {
     pub fn check(&self, options: &Options) -> Result<()> {
         ensure!(!options.tasks.is_empty(), Options, "no task was asked for");
         let (name, known) = (self.file.name().unwrap_or("this model"), self.tasks());
-        for task in [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption]
-            .into_iter()
-            .filter(|&task| options.wants(task))
-        {
+        for task in Task::ALL.into_iter().filter(|&task| options.wants(task)) {
             let task_name = format!("{task:?}").to_lowercase();
             ensure!(
                 known.contains(&task),

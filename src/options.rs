@@ -20,6 +20,10 @@ pub enum Task {
     Caption,
 }
 
+impl Task {
+    pub(crate) const ALL: [Self; 4] = [Self::Detect, Self::Segment, Self::Keypoints, Self::Caption];
+}
+
 /// How many pictures go through the model together. A batch that is not full costs as much as a full one,
 /// and in return a picture's result never depends on its neighbours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

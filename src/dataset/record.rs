@@ -55,13 +55,12 @@ pub struct Contents {
 impl Contents {
     /// Those of a model's predictions.
     pub fn new(file: &ModelFile, options: &Options) -> Self {
-        let all = [Task::Detect, Task::Segment, Task::Keypoints, Task::Caption];
         let pose = match &file.manifest.family {
             Family::Pix2Seq(_, recipes) => recipes.keypoints.filter(|_| options.wants(Task::Keypoints)),
             Family::Detr(_) => None,
         };
         Self {
-            tasks: all.into_iter().filter(|&task| options.wants(task)).collect(),
+            tasks: Task::ALL.into_iter().filter(|&task| options.wants(task)).collect(),
             classes: file.classes(),
             kept_classes: std::collections::BTreeSet::from_iter(options.classes.clone())
                 .into_iter()

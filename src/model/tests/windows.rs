@@ -25,7 +25,7 @@ fn predict(model: &Model, scenes: &[usize], options: &Options) -> Vec<Prediction
 }
 
 fn every_window_gives_the_same_tokens(on: On, scenes: &[usize]) {
-    let tasks = vec![Task::Detect, Task::Segment, Task::Keypoints, Task::Caption];
+    let tasks = Task::ALL.to_vec();
     let greedy = Options { tasks, greedy: true, ..Options::default() };
     let sampled =
         Options { greedy: false, temperature: Some(1.0), seed: 5, samples: Some(2), ..greedy.clone() };
