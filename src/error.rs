@@ -17,6 +17,9 @@ pub enum Error {
     /// A picture is damaged, too large, or in an unsupported format.
     #[error("{0}")]
     Picture(String),
+    /// A video or a stream is damaged or cannot be reached, or ffmpeg is missing or failed.
+    #[error("{0}")]
+    Video(String),
     /// A model, checkpoint, config or label file is damaged or unsupported.
     #[error("{0}")]
     Model(String),

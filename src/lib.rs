@@ -43,6 +43,8 @@ mod prediction;
 mod reference;
 mod runtime;
 mod tasks;
+#[cfg(feature = "video")]
+pub mod video;
 #[cfg(all(feature = "web", target_family = "wasm"))]
 mod web;
 
@@ -62,6 +64,8 @@ pub use error::{Error, Result};
 pub use labels::{Label, Labels};
 pub use model::{Encoded, Input, Model, Precision};
 pub use options::{Batch, Generation, Options, Sampling, Task};
-pub use prediction::{Detection, Keypoint, Mask, Prediction, Sequence, Token};
+pub use prediction::{Detection, Keypoint, Mask, Moment, Prediction, Sequence, Token};
 pub use runtime::device::{Device, DeviceChoice, Opener};
+#[cfg(feature = "video")]
+pub use tasks::track::{Seen, Tracker};
 pub use {image, wgpu};

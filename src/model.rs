@@ -6,6 +6,7 @@ mod predict;
 mod sizing;
 #[cfg(test)]
 mod tests;
+mod tiled;
 mod workload;
 
 use std::sync::OnceLock;
@@ -60,9 +61,10 @@ pub struct Input {
     id: u64,
     pixels: Vec<f32>,
     frame: Frame,
-    /// Kept for keypoints, which crop it.
+    /// Kept for keypoints and tiles, which crop it.
     picture: Option<RgbImage>,
     objects: Option<Vec<Detection>>,
+    drafts: Vec<u32>,
 }
 
 impl Input {
@@ -71,6 +73,13 @@ impl Input {
     #[must_use]
     pub fn with_objects(self, objects: Vec<Detection>) -> Self {
         Self { objects: Some(objects), ..self }
+    }
+
+    /// Takes the [`tokens`](crate::Prediction::tokens) of a similar picture, such as the frame before, for guesses at
+    /// this one's. Right guesses save passes of the decoder, and wrong ones change nothing.
+    #[must_use]
+    pub fn with_drafts(self, tokens: &[u32]) -> Self {
+        Self { drafts: tokens.to_vec(), ..self }
     }
 }
 
@@ -185,7 +194,10 @@ impl Model {
                 sizing::MAX_BATCH
             );
         }
-        let batches_masks = matches!(options.batch, Batch::Exact(2..)) && options.wants(Task::Segment);
+        tasks::tiles::accept(options)?;
+        let batches_masks = matches!(options.batch, Batch::Exact(2..))
+            && options.wants(Task::Segment)
+            && options.tile.is_none();
         ensure!(
             !batches_masks,
             Options,
@@ -216,18 +228,18 @@ impl Model {
     pub fn prepare(&self, picture: &DynamicImage, options: &Options) -> Result<Input> {
         check_size((picture.width(), picture.height()))?;
         let picture = flatten(picture);
+        let input = self.prepare_region(&picture, Region::of(&picture))?;
+        Ok(Input { picture: options.crops().then(|| picture.into_owned()), ..input })
+    }
+
+    fn prepare_region(&self, picture: &RgbImage, region: Region) -> Result<Input> {
         let (pixels, frame) = match self.family() {
-            Family::Pix2Seq(model, _) => letterbox(&picture, Region::of(&picture), model.image_size),
-            Family::Detr(model) => tasks::detr::prepare(model, &picture)?,
+            Family::Pix2Seq(model, _) => letterbox(picture, region, model.image_size),
+            Family::Detr(model) => tasks::detr::prepare(model, picture, region)?,
         };
         static PREPARED: AtomicU64 = AtomicU64::new(0);
-        Ok(Input {
-            id: PREPARED.fetch_add(1, Relaxed),
-            pixels,
-            frame,
-            picture: options.wants(Task::Keypoints).then(|| picture.into_owned()),
-            objects: None,
-        })
+        let id = PREPARED.fetch_add(1, Relaxed);
+        Ok(Input { id, pixels, frame, picture: None, objects: None, drafts: vec![] })
     }
 
     fn tokenizer(&self) -> Result<&SentencePieceProcessor, &String> {

@@ -65,7 +65,12 @@ pub struct Options {
     pub samples: Option<usize>,
     /// Objects to use instead of detecting: `[x0, y0, x1, y1]` in the picture's pixels, and a class id.
     pub boxes: Vec<([f32; 4], u32)>,
-    /// For [`Model::predict_batch`](crate::Model::predict_batch).
+    /// Also looks at the picture in squares of this many pixels, to find objects that are too small or too many for
+    /// one look. The prediction then has no `tokens`.
+    pub tile: Option<u32>,
+    /// How much of its side a tile shares with the next, from 0 to 0.9; 0.2 by default.
+    pub overlap: f32,
+    /// For [`Model::predict_batch`](crate::Model::predict_batch). With `tile`, an exact batch is of tiles.
     pub batch: Batch,
 }
 
@@ -84,6 +89,8 @@ impl Default for Options {
             seed: 0,
             samples: None,
             boxes: vec![],
+            tile: None,
+            overlap: 0.2,
             batch: Batch::Auto,
         }
     }
@@ -95,6 +102,11 @@ impl Options {
             Task::Detect => self.boxes.is_empty() && self.tasks.iter().any(|&task| task != Task::Caption),
             other => self.tasks.contains(&other),
         }
+    }
+
+    /// Whether parts of the picture are cut out while the model runs, so that it must be kept until then.
+    pub(crate) fn crops(&self) -> bool {
+        self.tile.is_some() || self.wants(Task::Keypoints)
     }
 
     pub(crate) fn overrides_sampling(&self) -> bool {

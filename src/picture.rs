@@ -11,19 +11,18 @@ mod file;
 mod find;
 mod jpeg;
 mod resize;
-mod text;
 mod tiff;
 
 pub(crate) use decode::check_size;
 pub use decode::{MAX_PIXELS, Picture, decode};
 pub(crate) use depth::flatten;
-pub use draw::draw;
-#[cfg(feature = "datasets")]
-pub(crate) use draw::draw_truth;
+pub use draw::{Painter, Style, draw};
 #[cfg(not(target_family = "wasm"))]
 pub use file::{Header, is_picture, open, read};
+#[cfg(feature = "video")]
+pub(crate) use find::has_extension;
 #[cfg(feature = "datasets")]
 pub(crate) use find::{common_extensions, has_common_extension};
 #[cfg(feature = "datasets")]
-pub use find::{find, is_candidate};
+pub use find::{find, find_where, is_candidate};
 pub(crate) use resize::{Frame, Region, letterbox, resize};

@@ -16,6 +16,8 @@
 mod budget;
 mod save;
 mod source;
+#[cfg(feature = "video")]
+mod stream;
 mod workers;
 
 use std::sync::Arc;
@@ -23,19 +25,21 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use budget::{Budget, Share};
-pub use save::{save_crops, save_drawn};
+pub use save::{save_crops, save_drawn, save_frame};
 pub use source::Source;
+#[cfg(feature = "video")]
+pub use stream::Stream;
 use workers::{Pending, Workers};
 
 use crate::picture::{Header, Picture};
-use crate::{Batch, Error, Input, Model, Options, Prediction, Result, Task};
+use crate::{Batch, Error, Input, Model, Options, Prediction, Result};
 
 const MAX_WORKERS: usize = 12;
 /// For the pictures that are being decoded or drawn on. A larger one is worked on alone.
 const WORKING_BYTES: usize = 1200 << 20;
 /// For pictures that wait to be drawn on. Past this, they are decoded a second time.
 const KEPT_BYTES: usize = 256 << 20;
-/// For pictures that wait to be cropped for keypoints. Past this, batches run before they are full.
+/// For pictures that wait to be cropped for keypoints or tiles. Past this, batches run before they are full.
 const CROPPED_BYTES: usize = 400 << 20;
 
 /// One picture's result.
@@ -160,7 +164,7 @@ impl<S: Source> Pipeline<S> {
         loading: SyncSender<Message<S>>,
     ) {
         let (weak, cropped) =
-            (Arc::downgrade(self), self.options.wants(Task::Keypoints).then(|| Budget::new(CROPPED_BYTES)));
+            (Arc::downgrade(self), self.options.crops().then(|| Budget::new(CROPPED_BYTES)));
         thread::spawn(move || {
             sources.try_for_each(|source| {
                 let share = cropped.as_ref().map(|budget| {

@@ -32,6 +32,23 @@ pub struct Prediction {
     /// What the other tasks generated, in the order of the detections.
     #[serde(skip)]
     pub sequences: Vec<Sequence>,
+    /// Whether every place in the model's list went to an object that scores 0.5 or more, so that others were probably
+    /// left out. With tiles, whether that happened in any of them.
+    #[serde(skip)]
+    pub is_full: bool,
+}
+
+/// Where a frame lies in its video.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Moment {
+    /// Counted from 0, with the frames that were skipped or dropped.
+    pub frame: u64,
+    /// Seconds from the video's start.
+    pub time: f64,
+    /// Whether the video ends here, and was whole.
+    pub is_last: bool,
+    /// Whether it is from a camera or a stream, which has no end.
+    pub is_live: bool,
 }
 
 /// One object.
@@ -47,6 +64,9 @@ pub struct Detection {
     pub label: String,
     /// The class's probability.
     pub score: f32,
+    /// The same in every frame that shows this object, if they were tracked. It counts from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub track_id: Option<u32>,
     /// With [`Task::Segment`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mask: Option<Mask>,
@@ -113,6 +133,21 @@ impl Mask {
             let rows = move |x: u32| run.start.saturating_sub(x * height)..(run.end - x * height).min(height);
             (run.start / height..run.end.div_ceil(height)).map(move |x| (x, rows(x)))
         })
+    }
+
+    /// The same pixels in a larger picture of `[width, height]`, in which this one's corner is at `[x, y]`.
+    pub(crate) fn placed(&self, [left, top]: [u32; 2], [width, height]: [u32; 2]) -> Self {
+        let (mut runs, mut end) = (vec![], 0);
+        for (x, rows) in self.columns() {
+            let (start, length) = ((left + x) * height + top + rows.start, rows.end - rows.start);
+            match runs.last_mut() {
+                Some(run) if start == end => *run += length,
+                _ => runs.extend([start - end, length]),
+            }
+            end = start + length;
+        }
+        runs.extend(Some(width * height - end).filter(|&rest| rest > 0));
+        Self { width, height, runs }
     }
 
     /// The runs, in COCO's compressed form.

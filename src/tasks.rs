@@ -1,5 +1,6 @@
-//! Prompts in; boxes, masks, keypoints and text out.
+//! Prompts in; boxes, masks, keypoints, text and tracks out.
 
+mod boxes;
 pub mod caption;
 pub mod detect;
 pub mod detr;
@@ -8,6 +9,9 @@ mod recipes;
 pub mod segment;
 #[cfg(test)]
 mod tests;
+pub mod tiles;
+#[cfg(feature = "video")]
+pub mod track;
 
 pub use recipes::{Caption, Detect, Keypoints, Recipe, Recipes, Segment, Vocabulary};
 
@@ -20,6 +24,8 @@ const NOISE: u32 = 30;
 const SEPARATOR: u32 = 40;
 const INVISIBLE: u32 = 41;
 const FIRST_CLASS: u32 = 100;
+/// The score from which an object is more likely real than not.
+const CONFIDENT: f32 = 0.5;
 
 /// What every task works with.
 #[derive(Clone, Copy)]

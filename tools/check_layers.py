@@ -13,7 +13,7 @@ LAYERS = [
     ["files", "labels", "options"],
     ["prediction"],
     ["picture", "graph"],
-    ["nets", "reference"],
+    ["nets", "reference", "video"],
     ["cpu", "gpu"],
     ["runtime"],
     ["tasks"],

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use pix2seq_wgpu::{DeviceChoice, Options, Precision, Task};
 
+use crate::run::RunArgs;
+
 /// Pix2Seq object detection on any GPU.
 #[derive(Parser)]
 #[command(name = "pix2seq-wgpu", version)]
@@ -15,7 +17,7 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Find objects in pictures
+    /// Find objects in pictures and videos
     Run(RunArgs),
     /// Merge files of `run --resume` or `run --json` into one dataset
     Export(ExportArgs),
@@ -116,11 +118,29 @@ pub struct DecodingArgs {
     /// Pictures to run together [default: sized from the model and the device]
     #[arg(long, value_name = "N")]
     batch: Option<usize>,
+    /// Also look in squares of SIZE pixels, for objects that are too small or too many for one look
+    #[arg(long, value_name = "SIZE")]
+    tile: Option<u32>,
+    /// How much of its side a tile shares with the next, up to 0.9
+    #[arg(long, value_name = "SHARE", default_value_t = Options::default().overlap, requires = "tile", allow_negative_numbers = true)]
+    overlap: f32,
 }
 
 impl DecodingArgs {
     pub fn options(&self) -> Options {
-        let &Self { max_objects, stop_early, greedy, top_p, top_k, temperature, seed, samples, batch } = self;
+        let &Self {
+            max_objects,
+            stop_early,
+            greedy,
+            top_p,
+            top_k,
+            temperature,
+            seed,
+            samples,
+            batch,
+            tile,
+            overlap,
+        } = self;
         let batch = batch.map_or(pix2seq_wgpu::Batch::Auto, pix2seq_wgpu::Batch::Exact);
         Options {
             max_objects,
@@ -132,77 +152,11 @@ impl DecodingArgs {
             seed,
             samples,
             batch,
+            tile,
+            overlap,
             ..Options::default()
         }
     }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Format {
-    /// For reading
-    Table,
-    /// One line for each picture
-    Json,
-    /// One row for each object
-    Csv,
-    /// One COCO dataset, with scores
-    Coco,
-    /// One text file for each picture, under -o
-    Yolo,
-}
-
-#[derive(Args)]
-pub struct RunArgs {
-    /// Pictures, folders, or - for one path on each line of stdin
-    #[arg(required = true, value_name = "IMAGE")]
-    pub inputs: Vec<PathBuf>,
-    #[command(flatten)]
-    pub model: ModelArgs,
-    /// What to find, separated by commas
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "detect")]
-    pub task: Vec<Task>,
-    /// Save each picture here, with what was found drawn on it
-    #[arg(short, long, value_name = "DIR")]
-    pub output: Option<PathBuf>,
-    /// Also save each object as a picture of its own
-    #[arg(long, requires = "output")]
-    pub crops: bool,
-    /// The folder that output names start from [default: the deepest that holds the inputs, or an earlier run's]
-    #[arg(long, value_name = "DIR")]
-    pub root: Option<PathBuf>,
-    #[command(flatten)]
-    pub policy: PolicyArgs,
-    /// Append JSON lines to this file, and skip the pictures that it already has
-    #[arg(long, value_name = "FILE")]
-    pub resume: Option<PathBuf>,
-    /// How to write the results
-    #[arg(long, value_enum, default_value = "table", default_value_if("json", "true", "json"))]
-    pub format: Format,
-    /// Short for --format json
-    #[arg(long, conflicts_with = "format")]
-    pub json: bool,
-    /// Add the generated tokens and their probabilities to the JSON
-    #[arg(long)]
-    pub tokens: bool,
-    /// The lowest score to keep
-    #[arg(long, default_value_t = 0.5, allow_negative_numbers = true)]
-    pub conf: f32,
-    /// Keep only these classes, by name or id, separated by commas
-    #[arg(long, value_delimiter = ',')]
-    pub classes: Vec<String>,
-    /// Prompt masks and keypoints with this box instead of detecting; repeatable
-    #[arg(long = "box", value_name = "X0,Y0,X1,Y1,LABEL", value_parser = parse_box, allow_hyphen_values = true)]
-    pub boxes: Vec<([f32; 4], String)>,
-    /// Prompt masks and keypoints with each picture's boxes in this COCO, JSON Lines or data.yaml file
-    #[arg(long = "boxes", value_name = "FILE", conflicts_with = "boxes")]
-    pub boxes_file: Option<PathBuf>,
-    #[command(flatten)]
-    pub map: MapArgs,
-    /// Take every Nth picture, starting at the Kth, counted from 1
-    #[arg(long, value_name = "K/N", value_parser = parse_shard)]
-    pub shard: Option<(u64, u64)>,
-    #[command(flatten)]
-    pub decoding: DecodingArgs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -307,24 +261,7 @@ pub struct BenchArgs {
     pub profile: bool,
 }
 
-fn parse_box(text: &str) -> Result<([f32; 4], String), String> {
-    let parse = || {
-        let mut parts = text.splitn(5, ',');
-        let mut number = || parts.next()?.trim().parse().ok();
-        Some(([number()?, number()?, number()?, number()?], parts.next()?.to_owned()))
-    };
-    parse().ok_or_else(|| "expected four numbers and a class, as in 10,20,110,220,person".to_owned())
-}
-
 fn parse_pair(text: &str) -> Result<(String, String), String> {
     let pair = text.rsplit_once('=').map(|(category, class)| (category.to_owned(), class.to_owned()));
     pair.ok_or_else(|| "expected two names, as in Pedestrian=person".to_owned())
-}
-
-fn parse_shard(text: &str) -> Result<(u64, u64), String> {
-    let shard =
-        text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
-    shard
-        .filter(|&(index, count)| (1..=count).contains(&index))
-        .ok_or_else(|| "expected K/N with K from 1 to N, as in 2/4".to_owned())
 }

@@ -15,8 +15,7 @@ use serde_json::{Map, json};
 use crate::args::EvalArgs;
 use crate::inputs::Job;
 use crate::models::find;
-use crate::run::tell_of_scaling;
-use crate::terminal::{Remarks, picture_bar, status};
+use crate::terminal::{Remarks, picture_bar, status, tell_of_scaling};
 
 /// The only class that has keypoints.
 const PERSON: u32 = 1;

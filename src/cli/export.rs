@@ -1,13 +1,16 @@
 //! `export`.
 
 use std::io::{self, BufWriter, Write};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use pix2seq_wgpu::Task;
 use pix2seq_wgpu::dataset::{Layout, Merged, Record, Writer, Yolo};
 use pix2seq_wgpu::files::{Outputs, resolved};
+use pix2seq_wgpu::pipeline::save_frame;
+use pix2seq_wgpu::video::{Frame, Origin, Reading, Video};
+use pix2seq_wgpu::{Error, Task};
 use rayon::prelude::*;
 
 use crate::args::{ExportArgs, ExportFormat};
@@ -77,14 +80,21 @@ fn write(merged: &Merged, layout: Layout, out: impl Write) -> io::Result<()> {
 fn write_labels(args: &ExportArgs, merged: &Merged, outputs: Outputs, folder: &Path) -> Result<usize> {
     Yolo::check_tasks(&merged.contents.tasks)
         .map_err(|error| anyhow::anyhow!("{error}; choose with --task"))?;
-    let (yolo, kept) =
-        Yolo::start(Arc::new(outputs), folder, &merged.root, &merged.contents, &args.map.pairs)?;
+    let outputs = Arc::new(outputs);
+    let (yolo, kept) = Yolo::start(outputs.clone(), folder, &merged.root, &merged.contents, &args.map.pairs)?;
     let (bar, mut remarks, mut failures) = (picture_bar(Some(merged.records.len())), Remarks::default(), 0);
     remarks.tell(kept);
+    let videos = merged.records.chunk_by(|a, b| a.0 == b.0).filter(|records| records[0].1.moment.is_some());
+    for records in videos.filter(|records| records[0].0.is_file()) {
+        remarks.tell(
+            save_frames(records, &outputs, folder).with_context(|| records[0].0.display().to_string())?,
+        );
+    }
     yolo.expect(merged.records.iter().map(|(path, _)| path.as_path()));
     let save = |(path, record): &(PathBuf, Record)| {
         bar.inc(1);
-        yolo.save(path, &record.name, &record.prediction)
+        let name = record.picture_name();
+        yolo.save(&record.moment.map_or(path.clone(), |_| folder.join(&name)), &name, &record.prediction)
     };
     let saved: Vec<_> = merged.records.par_iter().map(save).collect();
     bar.finish_and_clear();
@@ -108,4 +118,22 @@ fn write_labels(args: &ExportArgs, merged: &Merged, outputs: Outputs, folder: &P
         ));
     }
     Ok(failures)
+}
+
+/// Takes the frames of one video's records out of it, for the labels to have pictures.
+fn save_frames(records: &[(PathBuf, Record)], outputs: &Outputs, folder: &Path) -> Result<Vec<Error>> {
+    let number = |record: &Record| record.moment.unwrap_or_default().frame;
+    // The smallest frame after the first is the run's `--every`, if all the others are multiples of it.
+    let step = records.iter().find_map(|(_, record)| NonZeroU64::new(number(record)));
+    let every = step.filter(|&step| records.iter().all(|(_, record)| number(record) % step == 0));
+    let reading = Reading { every: every.unwrap_or(NonZeroU64::MIN), ..Reading::default() };
+    let (mut video, mut kept) = (Video::open(Origin::new(&records[0].0)?, reading)?, vec![]);
+    for (_, record) in records {
+        let frame =
+            video.find(|frame| !frame.as_ref().is_ok_and(|frame| frame.moment.frame < number(record)));
+        let Frame { pixels, .. } = frame.with_context(|| format!("it has no frame {}", number(record)))??;
+        let picture = image::DynamicImage::from(pixels).into();
+        kept.extend(save_frame(outputs, &folder.join(record.picture_name()), &picture)?);
+    }
+    Ok(kept)
 }

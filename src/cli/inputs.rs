@@ -1,4 +1,4 @@
-//! Turns `run`'s arguments into numbered pictures.
+//! Turns `run`'s arguments into numbered pictures and videos.
 
 use std::collections::HashSet;
 use std::io::{self, BufRead};
@@ -9,12 +9,20 @@ use pix2seq_wgpu::dataset::Prompted;
 use pix2seq_wgpu::files::{Mirror, resolved};
 use pix2seq_wgpu::picture::{self, Header, Picture};
 use pix2seq_wgpu::pipeline::Source;
+use pix2seq_wgpu::video::{Origin, is_address, is_video, without_secrets};
 use pix2seq_wgpu::{Detection, Error};
+
+use crate::terminal::status;
+
+type Found = Result<PathBuf, (PathBuf, io::Error)>;
 
 pub struct Job {
     /// From 1, before sharding, so that shards never reuse a number.
     pub id: u64,
+    /// For an address, its text without passwords.
     pub path: PathBuf,
+    /// Unless it is a picture.
+    pub video: Option<Box<Origin>>,
     /// What went wrong in finding it.
     fault: Option<Box<io::Error>>,
     pub boxes: Option<Box<Prompted>>,
@@ -22,15 +30,41 @@ pub struct Job {
 
 impl Job {
     pub fn new(id: u64, path: PathBuf) -> Self {
-        Self { id, path, fault: None, boxes: None }
+        Self { id, path, video: None, fault: None, boxes: None }
     }
 
-    fn numbered((id, found): (u64, Result<PathBuf, (PathBuf, io::Error)>)) -> Self {
-        found.map_or_else(
-            |(path, cause)| Self { fault: Some(cause.into()), ..Self::new(id, path) },
-            |path| Self::new(id, path),
-        )
+    /// A picture, or a video if those are taken.
+    fn sorted(id: u64, found: Found, takes_videos: bool) -> Self {
+        let failed = |path, cause: io::Error| Self { fault: Some(cause.into()), ..Self::new(id, path) };
+        let (path, shown) = match found {
+            Err((path, cause)) => return failed(path, cause),
+            Ok(path) if is_address(&path) => (path.clone(), without_secrets(&path.to_string_lossy()).into()),
+            Ok(path) if is_video(&path) => (path.clone(), path),
+            Ok(path) => return Self::new(id, path),
+        };
+        match Origin::new(path) {
+            Ok(origin) if takes_videos => Self { video: Some(origin.into()), ..Self::new(id, shown) },
+            Ok(_) => failed(shown, io::Error::other("it is a video, and those on stdin need --videos")),
+            Err(error) => failed(shown, io::Error::other(error)),
+        }
     }
+
+    /// Its path from the root. An address is named by its letters and digits.
+    pub fn name(&self, mirror: &Mirror) -> PathBuf {
+        if self.video.as_ref().is_none_or(|origin| origin.file().is_some()) {
+            return mirror.relative(&self.path);
+        }
+        let text = self.path.to_string_lossy();
+        // After the scheme and the user's name.
+        let place = text.rsplit_once('@').or(text.split_once("://")).map_or(&*text, |parts| parts.1);
+        let words = place.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+        String::from_iter(Vec::from_iter(words).join("_").chars().take(150)).into()
+    }
+}
+
+/// What to call a run's inputs.
+pub fn noun(has_videos: bool) -> &'static str {
+    if has_videos { "inputs" } else { "pictures" }
 }
 
 impl Source for Job {
@@ -54,11 +88,18 @@ pub struct Inputs<'a> {
     arguments: &'a [PathBuf],
     /// The output folder, which is never read back in.
     output: Option<&'a Path>,
+    /// Whether to take the videos in folders and on stdin.
+    videos: bool,
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(arguments: &'a [PathBuf], output: Option<&'a Path>) -> Result<Self> {
-        let inputs = Self { arguments, output };
+    pub fn new(arguments: &'a [PathBuf], output: Option<&'a Path>, videos: bool) -> Result<Self> {
+        let inputs = Self { arguments, output, videos };
+        let is_live = |argument: &PathBuf| Origin::new(argument).is_ok_and(|origin| origin.is_surely_live());
+        ensure!(
+            arguments.len() == 1 || !arguments.iter().any(is_live),
+            "a camera or a stream has no end, so it must be the only input; start a run for each"
+        );
         ensure!(
             !inputs.is_stream() || arguments.len() == 1,
             "- reads paths from stdin, and cannot be mixed with other inputs"
@@ -72,23 +113,47 @@ impl<'a> Inputs<'a> {
 
     /// Folders are listed at once, so that a picture that goes away during the run is missed and reported.
     pub fn jobs(&self) -> Box<dyn Iterator<Item = Job> + Send> {
-        match self.is_stream() {
-            true => Box::new((1..).zip(stdin_paths()).map(Job::numbered)),
-            false => {
-                let found = picture::find(self.arguments, self.output).into_iter();
-                Box::new((1..).zip(found.map(|found| found.map_err(|unlisted| *unlisted))).map(Job::numbered))
-            }
+        let videos = self.videos;
+        if self.is_stream() {
+            return Box::new((1..).zip(stdin_paths()).map(move |(id, found)| Job::sorted(id, found, videos)));
         }
+        // Only what was named, or was found as a video, needs another look to tell which it is.
+        let (mut unsorted, mut passed_over) = (HashSet::<_>::from_iter(self.arguments.to_vec()), 0);
+        let found = picture::find_where(self.arguments, self.output, |path| {
+            let is_picture = picture::is_candidate(path);
+            let is_video = !is_picture && is_visible_video(path);
+            passed_over += usize::from(is_video && !videos);
+            unsorted.extend(is_video.then(|| path.to_owned()));
+            is_picture || (is_video && videos)
+        });
+        match passed_over {
+            0 => {}
+            1 => status("passed over 1 video; --videos takes it"),
+            count => status(format!("passed over {count} videos; --videos takes them")),
+        }
+        Box::new((1..).zip(found).map(move |(id, found)| match found {
+            Ok(path) if !unsorted.contains(&path) => Job::new(id, path),
+            found => Job::sorted(id, found.map_err(|unlisted| *unlisted), true),
+        }))
+    }
+
+    /// False if there are only addresses.
+    pub fn has_files(&self) -> bool {
+        !self.arguments.iter().all(|argument| is_address(argument))
     }
 
     fn folders_and_files(&self) -> (Vec<&Path>, Vec<&Path>) {
-        self.arguments.iter().map(PathBuf::as_path).partition(|path| path.is_dir())
+        self.arguments
+            .iter()
+            .map(PathBuf::as_path)
+            .filter(|path| !is_address(path))
+            .partition(|path| path.is_dir())
     }
 
-    /// `-` counts as a file in the current folder.
+    /// `-` counts as a file in the current folder, as do addresses where there is nothing else.
     pub fn mirror(&self) -> Mirror {
         let (folders, files) = self.folders_and_files();
-        Mirror::new(folders, files)
+        Mirror::new(folders, files.into_iter().chain((!self.has_files()).then_some("-".as_ref())))
     }
 
     /// Whether a resolved path is an input or one of the `others`, or would be an input of the next run.
@@ -102,12 +167,18 @@ impl<'a> Inputs<'a> {
                 let is_skipped = |output: &PathBuf| path.starts_with(output) && !folder.starts_with(output);
                 path.starts_with(folder) && !output.as_ref().is_some_and(is_skipped)
             };
-            files.contains(path) || (folders.iter().any(is_walked) && picture::is_candidate(path))
+            files.contains(path)
+                || (folders.iter().any(is_walked) && (picture::is_candidate(path) || is_video(path)))
         }
     }
 }
 
-fn stdin_paths() -> impl Iterator<Item = Result<PathBuf, (PathBuf, io::Error)>> {
+/// Hidden ones are what macOS leaves beside each file on a foreign disk, or what a killed run left.
+fn is_visible_video(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b".")) && is_video(path)
+}
+
+fn stdin_paths() -> impl Iterator<Item = Found> {
     let to_path = |line: io::Result<Vec<u8>>| match line {
         Ok(line) => {
             let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);

@@ -16,6 +16,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+use pix2seq_wgpu::video::without_secrets;
 
 use args::{Cli, Command};
 use terminal::{describe, status};
@@ -38,7 +39,7 @@ fn main() -> ExitCode {
             let cause = message
                 .lines()
                 .take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-            status(cause.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" "));
+            status(cause.flat_map(str::split_whitespace).map(without_secrets).collect::<Vec<_>>().join(" "));
             return ExitCode::from(2);
         }
         Err(help) => help.exit(),

@@ -28,8 +28,7 @@ impl Report {
             Some(writer) => writer.add(record).and_then(|()| writer.flush()),
             None => {
                 let mut out = BufWriter::new(io::stdout());
-                table(&mut out, &record.image.to_string_lossy(), &record.prediction)
-                    .and_then(|()| out.flush())
+                table(&mut out, record).and_then(|()| out.flush())
             }
         })
     }
@@ -61,25 +60,31 @@ impl Report {
     }
 }
 
-fn table(out: &mut impl Write, image: &str, prediction: &Prediction) -> io::Result<()> {
+fn table(out: &mut impl Write, Record { image, prediction, moment, .. }: &Record) -> io::Result<()> {
     let Prediction { width, height, detections, caption, .. } = prediction;
     let plural = if detections.len() == 1 { "" } else { "s" };
     let only_caption = caption.is_some() && detections.is_empty();
     let count = if only_caption { String::new() } else { format!(", {} object{plural}", detections.len()) };
-    writeln!(out, "{} ({width}×{height}{count})", printable(image))?;
+    let when =
+        moment.map_or(String::new(), |moment| format!(", frame {} at {:.3} s", moment.frame, moment.time));
+    writeln!(out, "{}{when} ({width}×{height}{count})", printable(&image.to_string_lossy()))?;
     if let Some(caption) = caption {
         writeln!(out, "  \"{}\"", printable(caption))?;
     }
     let labels: Vec<_> = detections.iter().map(|detection| printable(&detection.label)).collect();
     let Some(room) = labels.iter().map(|label| label.chars().count().max(5)).max() else { return Ok(()) };
     writeln!(out, "  {:<room$}  score {:>7} {:>7} {:>7} {:>7}", "label", "x0", "y0", "x1", "y1")?;
-    for (label, Detection { bounds: [x0, y0, x1, y1], score, mask, keypoints, .. }) in
+    for (label, Detection { bounds: [x0, y0, x1, y1], score, track_id, mask, keypoints, .. }) in
         labels.iter().zip(detections)
     {
+        let track = track_id.map_or(String::new(), |id| format!("  track {id}"));
         let mask = mask.as_ref().map_or(String::new(), |mask| format!("  mask of {} pixels", mask.area()));
         let pose =
             if keypoints.is_empty() { String::new() } else { format!("  {} keypoints", keypoints.len()) };
-        writeln!(out, "  {label:<room$}  {score:.3} {x0:>7.1} {y0:>7.1} {x1:>7.1} {y1:>7.1}{mask}{pose}")?;
+        writeln!(
+            out,
+            "  {label:<room$}  {score:.3} {x0:>7.1} {y0:>7.1} {x1:>7.1} {y1:>7.1}{track}{mask}{pose}"
+        )?;
     }
     Ok(())
 }

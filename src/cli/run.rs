@@ -1,63 +1,76 @@
 //! `run`.
 
+mod args;
+mod interrupt;
+mod results;
+mod saver;
+mod videos;
+
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
-use anyhow::{Context, Result, ensure};
-use pix2seq_wgpu::dataset::{Contents, Journal, Layout, Prompts, Record, Run, Yolo};
-use pix2seq_wgpu::files::{Mirror, Outputs, resolved};
-use pix2seq_wgpu::picture::Picture;
-use pix2seq_wgpu::pipeline::{Done, Pipeline, save_crops, save_drawn};
-use pix2seq_wgpu::{Error, Labels, ModelFile, Options, Precision, Prediction, Task};
+use anyhow::{Result, ensure};
+use pix2seq_wgpu::dataset::{Contents, Journal, Prompts, Record, Run, Yolo};
+use pix2seq_wgpu::files::{Mirror, resolved};
+use pix2seq_wgpu::pipeline::{Done, Pipeline};
+use pix2seq_wgpu::video::is_address;
+use pix2seq_wgpu::{Model, Options, Precision};
 
-use crate::args::{Format, RunArgs};
-use crate::inputs::{Inputs, Job};
+use crate::inputs::{Inputs, Job, noun};
 use crate::report::Report;
-use crate::terminal::{Remarks, describe, picture_bar, status};
+use crate::terminal::{Remarks, picture_bar, status, tell_of_scaling};
+use args::Format;
+pub use args::RunArgs;
+use results::Results;
+use saver::Saver;
 
 type Jobs = Box<dyn Iterator<Item = Job> + Send>;
 
-/// False if any picture failed.
+/// What a run's pictures and videos share.
+struct Runner<'a> {
+    args: &'a RunArgs,
+    model: Arc<Model>,
+    options: Options,
+    mirror: Mirror,
+    saver: Option<Arc<Saver>>,
+    /// How many pictures there are in all shards, unless they come as a stream.
+    pictures: Option<usize>,
+}
+
+/// False if any input failed.
 pub fn run(args: RunArgs) -> Result<bool> {
-    check_formats(&args)?;
-    let inputs = Inputs::new(&args.inputs, args.output.as_deref())?;
+    args.check_formats()?;
+    let inputs = Inputs::new(&args.inputs, args.output.as_deref(), args.video.videos)?;
     let prompts = args.boxes_file.as_deref().map(Prompts::open).transpose()?;
     // Boxes are matched to all the pictures at once, so they end a stream's answering line by line.
     let mut listed = (!inputs.is_stream() || prompts.is_some()).then(|| Vec::from_iter(inputs.jobs()));
+    let videos = listed.as_ref().map(|jobs| jobs.iter().filter(|job| job.video.is_some()).count());
+    let has_videos = videos.map_or(args.video.videos, |videos| videos > 0);
     let total = listed.as_ref().map(Vec::len);
     ensure!(
         total != Some(0) || args.shard.is_some(),
-        "there are no pictures in {}",
+        "there are no {} in {}",
+        if args.video.videos { "pictures or videos" } else { "pictures" },
         args.inputs[0].display()
     );
 
     // A mistyped path should not cost a download.
     let missing =
-        args.inputs.iter().map(|path| Some((path, path.metadata().err()?))).collect::<Option<Vec<_>>>();
-    if let Some(missing) = missing.filter(|_| !inputs.is_stream()) {
-        let mut report = Report::start(layout(&args), &Contents::default(), true)?;
+        args.inputs.iter().map(|path| Some((path, path.metadata().err().filter(|_| !is_address(path))?)));
+    if let Some(missing) = missing.collect::<Option<Vec<_>>>().filter(|_| !inputs.is_stream()) {
+        let mut report = Report::start(args.layout(), &Contents::default(), true)?;
         missing.into_iter().try_for_each(|(path, error)| report.add_error(path, &error.to_string()))?;
         report.finish()?;
         return Ok(false);
     }
+    args.check_inputs(has_videos)?;
     let journal = args.resume.as_deref().map(Journal::open).transpose()?;
     let mirror = mirror(&args, &inputs, journal.as_ref())?;
-    let (model, options) = args.model.load_with(|file| options(&args, file))?;
-    let mut journal = journal.map(|journal| {
-        let precision = Some(args.model.precision).filter(|&precision| precision != Precision::Auto);
-        let run = Run::new(&model, &options, mirror.root())
-            .with_setting("precision", precision.map(|precision| format!("{precision:?}").to_lowercase()))
-            .with_setting("tokens", args.tokens)
-            .with_setting("boxes_checksum", prompts.as_ref().map(Prompts::checksum))
-            .with_setting(
-                "map",
-                prompts.as_ref().and(args.map.pairs.first()).map(|_| serde_json::json!(args.map.pairs)),
-            );
-        let run = saved_kinds(&args).fold(run, Run::saving);
+    let (model, options) = args.model.load_with(|file| args.options(file))?;
+    let journal = journal.map(|journal| {
+        let run = identity(&args, Run::new(&model, &options, mirror.root()), prompts.as_ref());
         // A picture that is named twice counts once.
-        let names =
-            |jobs: &Vec<Job>| HashSet::<_>::from_iter(jobs.iter().map(|job| mirror.relative(&job.path)));
+        let names = |jobs: &Vec<Job>| HashSet::<_>::from_iter(jobs.iter().map(|job| job.name(&mirror)));
         (journal, listed.iter().map(|jobs| names(jobs).len()).fold(run, Run::with_pictures))
     });
     journal.iter().try_for_each(|(journal, run)| journal.check(run))?;
@@ -67,60 +80,85 @@ pub fn run(args: RunArgs) -> Result<bool> {
         jobs.iter_mut().zip(assigned).for_each(|(job, boxes)| job.boxes = Some(boxes.into()));
     }
 
-    let (contents, mut remarks) = (Contents::new(model.file(), &options), Remarks::default());
-    let saver = args
-        .output
-        .as_deref()
-        .map(|folder| Saver::start(&args, &inputs, folder, &mirror, model.file(), &contents, &mut remarks));
-    let mut pipeline = Pipeline::new(model, options, total);
-    if let Some(saver) = saver.transpose()? {
-        pipeline = pipeline
-            .saving(saves_pictures(&args), move |job, picture, found| saver.save(job, picture, found));
-    }
+    let (mut contents, mut remarks) = (Contents::new(model.file(), &options), Remarks::default());
+    (contents.frames, contents.tracks) = (has_videos, args.video.track);
+    let saver = Saver::start(&args, &inputs, &mirror, model.file(), &contents, &mut remarks)?.map(Arc::new);
     let (jobs, count) =
         remaining(&args, listed.ok_or_else(|| inputs.jobs()), &mirror, journal.as_ref().map(|pair| &pair.0));
-    let mut report = Report::start(layout(&args), &contents, args.output.is_some() || journal.is_some())?;
-    let (bar, mut failures) = (picture_bar(count), 0);
-    pipeline.run(jobs, |job: Job, done| {
-        bar.inc(1);
-        bar.suspend(|| {
-            let Done { prediction, bits_used, remarks: told, .. } = match done {
+    let report = Report::start(args.layout(), &contents, args.output.is_some() || journal.is_some())?;
+    let bar = picture_bar(count);
+    let mut results = Results::new(report, journal, remarks, &options, bar);
+    let pictures = total.zip(videos).map(|(total, videos)| total - videos);
+    let runner = Runner { args: &args, model: model.into(), options, mirror, saver, pictures };
+
+    let was_interrupted = runner.run(jobs, &mut results)?;
+    let succeeded = results.finish(noun(has_videos))?;
+    if was_interrupted {
+        interrupt::exit();
+    }
+    Ok(succeeded)
+}
+
+impl Runner<'_> {
+    /// Takes the inputs in order: the pictures up to the next video together, and then that video. True if Ctrl-C
+    /// left some of the work undone.
+    fn run(&self, jobs: Jobs, results: &mut Results) -> Result<bool> {
+        let (jobs, mut videos) = (Arc::new(Mutex::new(jobs.peekable())), videos::Videos::default());
+        let next_if = move |is_video: bool| {
+            jobs.lock()
+                .expect("nothing panics while it is held")
+                .next_if(|job| job.video.is_some() == is_video)
+        };
+        loop {
+            let next = next_if.clone();
+            self.run_pictures(std::iter::from_fn(move || next(false)), results)?;
+            let Some(job) = next_if(true) else { return Ok(false) };
+            match videos.run(self, job, results)? {
+                videos::Outcome::Over => {}
+                videos::Outcome::Stopped { is_live } => return Ok(!is_live),
+            }
+        }
+    }
+
+    fn run_pictures(
+        &self,
+        jobs: impl Iterator<Item = Job> + Send + 'static,
+        results: &mut Results,
+    ) -> Result<()> {
+        let mut pipeline = Pipeline::new(self.model.clone(), self.options.clone(), self.pictures);
+        if let Some(saver) = self.saver.clone() {
+            let save = move |job: &Job, picture: Option<&_>, found: &_| saver.save(job, picture, found);
+            pipeline = pipeline.saving(self.args.saves_pictures(), save);
+        }
+        pipeline.run(jobs, |job, done| {
+            let Done { prediction, bits_used, remarks, .. } = match done {
                 Ok(done) => done,
-                Err(error) => {
-                    failures += 1;
-                    return report.add_error(&job.path, &describe(&error.into())).context("stdout");
-                }
+                Err(error) => return results.add_error(&job.path, &error.into()),
             };
-            tell_of_scaling(&job.path, bits_used);
-            remarks.tell(told);
-            let record = Record {
-                id: job.id,
-                name: mirror.relative(&job.path),
-                image: job.path,
-                prediction,
-                bits_used,
-            };
-            journal.iter_mut().try_for_each(|(journal, run)| journal.add(run, &record))?;
-            report.add(&record).context("stdout")
+            results.bar.suspend(|| tell_of_scaling(&job.path, bits_used));
+            let name = job.name(&self.mirror);
+            results.add(
+                &Record { id: job.id, name, image: job.path, prediction, bits_used, moment: None },
+                remarks,
+            )
         })
-    })?;
-    bar.finish_and_clear();
-    report.finish()?;
-    remarks.finish();
-    if failures > 0 && bar.position() > 1 {
-        status(format!("{failures} of {} pictures failed", bar.position()));
-    }
-    Ok(failures == 0)
-}
-
-pub fn tell_of_scaling(path: &Path, bits_used: Option<u8>) {
-    if let Some(bits) = bits_used {
-        let (path, white) = (path.display(), (1 << bits) - 1);
-        status(format!("{path} uses only {bits} of its 16 bits, so {white} was taken for white"));
     }
 }
 
-/// This shard's pictures that are not in the journal, and how many they are unless they come as a stream.
+/// Adds the flags that decide a run's results, beyond its model and options.
+fn identity(args: &RunArgs, run: Run, prompts: Option<&Prompts>) -> Run {
+    let precision = Some(args.model.precision).filter(|&precision| precision != Precision::Auto);
+    let run = run
+        .with_setting("precision", precision.map(|precision| format!("{precision:?}").to_lowercase()))
+        .with_setting("tokens", args.tokens)
+        .with_setting("track", args.video.track)
+        .with_setting("every", args.video.every.map(u32::from).filter(|&every| every > 1))
+        .with_setting("boxes_checksum", prompts.map(Prompts::checksum))
+        .with_setting("map", prompts.and(args.map.pairs.first()).map(|_| serde_json::json!(args.map.pairs)));
+    args.saved_kinds().fold(run, Run::saving)
+}
+
+/// This shard's inputs that are not in the journal, and how many are pictures unless they come as a stream.
 fn remaining(
     args: &RunArgs,
     jobs: Result<Vec<Job>, Jobs>,
@@ -130,18 +168,19 @@ fn remaining(
     let ((shard, shards), mirror) = (args.shard.unwrap_or((1, 1)), mirror.clone());
     let is_taken = move |job: &Job| job.id % shards == shard % shards;
     let done = journal.map(Journal::holds);
-    let is_new = move |job: &Job| done.as_ref().is_none_or(|holds| !holds(&mirror.relative(&job.path)));
+    let is_new = move |job: &Job| done.as_ref().is_none_or(|holds| !holds(&job.name(&mirror)));
     match jobs {
         Err(stream) => (Box::new(stream.filter(is_taken).filter(is_new)), None),
         Ok(mut jobs) => {
             jobs.retain(is_taken);
-            let taken = jobs.len();
+            let (taken, noun) = (jobs.len(), noun(jobs.iter().any(|job| job.video.is_some())));
             jobs.retain(is_new);
             let count = jobs.len();
             if let Some(path) = args.resume.as_ref().filter(|_| count < taken) {
-                status(format!("{} of {taken} pictures are already in {}", taken - count, path.display()));
+                status(format!("{} of {taken} {noun} are already in {}", taken - count, path.display()));
             }
-            (Box::new(jobs.into_iter()), Some(count))
+            let pictures = jobs.iter().filter(|job| job.video.is_none()).count();
+            (Box::new(jobs.into_iter()), Some(pictures))
         }
     }
 }
@@ -164,7 +203,7 @@ fn mirror(args: &RunArgs, inputs: &Inputs, journal: Option<&Journal>) -> Result<
     let labelled = labelled.filter(|root| inputs.is_stream() || mirror.lies_within(root));
     let mirror =
         args.root.as_deref().or(earlier).or(labelled.as_deref()).into_iter().fold(mirror, Mirror::with_root);
-    if let Some(folder) = args.output.as_ref().filter(|_| saves_pictures(args)) {
+    if let Some(folder) = args.output.as_ref().filter(|_| args.saves_pictures() && inputs.has_files()) {
         let is_apart = resolved(folder) != mirror.root();
         ensure!(
             is_apart,
@@ -173,128 +212,4 @@ fn mirror(args: &RunArgs, inputs: &Inputs, journal: Option<&Journal>) -> Result<
         );
     }
     Ok(mirror)
-}
-
-/// Pictures with boxes drawn on them would spoil a YOLO training set.
-fn saves_pictures(args: &RunArgs) -> bool {
-    args.crops || args.format != Format::Yolo
-}
-
-fn saved_kinds(args: &RunArgs) -> impl Iterator<Item = &'static str> {
-    let main = if args.format == Format::Yolo { "YOLO labels" } else { "drawn pictures" };
-    args.output.as_ref().map(|_| main).into_iter().chain(args.crops.then_some("crops"))
-}
-
-fn layout(args: &RunArgs) -> Option<Layout> {
-    match args.format {
-        Format::Table | Format::Yolo => None,
-        Format::Json => Some(Layout::Lines { tokens: args.tokens }),
-        Format::Csv => Some(Layout::Csv),
-        Format::Coco => Some(Layout::Coco { shard: args.shard.unwrap_or((1, 1)) }),
-    }
-}
-
-fn check_formats(args: &RunArgs) -> Result<()> {
-    let (wants, is_yolo) = (|task| args.task.contains(&task), args.format == Format::Yolo);
-    let has_shapes = wants(Task::Segment) || wants(Task::Keypoints);
-    ensure!(!args.crops || has_shapes || wants(Task::Detect), "--crops needs a task that finds objects");
-    ensure!(
-        !args.tokens || args.format == Format::Json || args.resume.is_some(),
-        "--tokens needs --json or --resume"
-    );
-    ensure!(!is_yolo || args.output.is_some(), "--format yolo needs -o DIR, for its text files");
-    ensure!(
-        args.format != Format::Csv || !has_shapes,
-        "--format csv cannot hold masks or keypoints; use json or coco"
-    );
-    ensure!(args.boxes_file.is_none() || has_shapes, "--boxes needs --task segment or keypoints");
-    ensure!(
-        args.map.pairs.is_empty() || is_yolo || args.boxes_file.is_some(),
-        "--map needs --boxes or --format yolo"
-    );
-    ensure!(
-        args.resume.is_none() || !matches!(args.format, Format::Coco | Format::Csv),
-        "a resumed run would print only part of the dataset; leave out --format, and `export` the file afterwards"
-    );
-    Ok(if is_yolo { Yolo::check_tasks(&args.task) } else { Ok(()) }?)
-}
-
-fn options(args: &RunArgs, file: &ModelFile) -> Result<Options> {
-    ensure!(
-        !args.tokens || file.writes_tokens(),
-        "--tokens does not apply to DETR, which generates no tokens"
-    );
-    let classes = args.classes.iter().map(|name| file.labels().find(name)).collect::<Result<_, _>>()?;
-    let boxes = args
-        .boxes
-        .iter()
-        .map(|(bounds, name)| Ok((*bounds, file.labels().find(name)?)))
-        .collect::<Result<_>>()?;
-    Ok(Options { tasks: args.task.clone(), confidence: args.conf, classes, boxes, ..args.decoding.options() })
-}
-
-/// Writes each picture's files under `-o`.
-struct Saver {
-    outputs: Arc<Outputs>,
-    folder: PathBuf,
-    mirror: Mirror,
-    labels: Labels,
-    crops: bool,
-    yolo: Option<Yolo>,
-}
-
-impl Saver {
-    fn start(
-        args: &RunArgs,
-        inputs: &Inputs,
-        folder: &Path,
-        mirror: &Mirror,
-        file: &ModelFile,
-        contents: &Contents,
-        remarks: &mut Remarks,
-    ) -> Result<Self> {
-        std::fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        let read =
-            Vec::from_iter([&args.resume, &args.boxes_file].into_iter().flatten().map(PathBuf::as_path));
-        let outputs = Arc::new(Outputs::new(args.policy.overwrite).sparing(inputs.recogniser(&read)));
-        let mut yolo = None;
-        if args.format == Format::Yolo {
-            let map = if args.boxes_file.is_some() { &[][..] } else { &args.map.pairs };
-            let (started, kept) = Yolo::start(outputs.clone(), folder, mirror.root(), contents, map)?;
-            remarks.tell(kept);
-            yolo = Some(started);
-        }
-        let (folder, mirror, labels) = (folder.to_owned(), mirror.clone(), file.labels().clone());
-        Ok(Self { outputs, folder, mirror, labels, crops: args.crops, yolo })
-    }
-
-    fn save(
-        &self,
-        job: &Job,
-        picture: Option<&Picture>,
-        prediction: &Prediction,
-    ) -> Result<Vec<Error>, Error> {
-        let (name, mut remarks) = (self.mirror.relative(&job.path), vec![]);
-        let target = self.folder.join(&name);
-        // A path from stdin, or a link, can lead into the output folder without the arguments showing it.
-        if picture.is_some() && resolved(&target) == resolved(&job.path) {
-            return Err(Error::Options("its output would overwrite it; choose another -o".into()));
-        }
-        if let Some(picture) = picture.filter(|_| self.crops) {
-            remarks = save_crops(
-                &self.outputs,
-                &target.with_added_extension("crops"),
-                picture,
-                &prediction.detections,
-            )?;
-        }
-        match (&self.yolo, picture) {
-            (Some(yolo), _) => remarks.extend(yolo.save(&job.path, &name, prediction)?),
-            (None, Some(picture)) => {
-                remarks.extend(save_drawn(&self.outputs, &target, picture, prediction, &self.labels)?)
-            }
-            (None, None) => {}
-        }
-        Ok(remarks)
-    }
 }

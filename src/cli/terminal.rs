@@ -1,13 +1,14 @@
 //! Status lines and progress bars, on stderr.
 
 use std::io::Write;
+use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use pix2seq_wgpu::Error;
 use pix2seq_wgpu::dataset::printable;
 
 /// Names that appear in the library's messages, and the flags to print in their place.
-const FLAGS: [(&str, &str); 15] = [
+const FLAGS: [(&str, &str); 17] = [
     ("a `ClassMap`", "--map CATEGORY=CLASS"),
     ("the model `shapes`", "--model shapes"),
     ("the model `detr-resnet-50`", "--model detr-resnet-50"),
@@ -17,10 +18,12 @@ const FLAGS: [(&str, &str); 15] = [
     ("`folder`", "--images"),
     ("`greedy`", "--greedy"),
     ("`max_objects`", "--max-objects"),
+    ("`overlap`", "--overlap"),
     ("`samples`", "--samples"),
     ("`seed`", "--seed"),
     ("`stop_early`", "--stop-early"),
     ("`temperature`", "--temperature"),
+    ("`tile`", "--tile"),
     ("`top_k`", "--top-k"),
     ("`top_p`", "--top-p"),
 ];
@@ -81,4 +84,18 @@ pub fn picture_bar(count: Option<usize>) -> ProgressBar {
 
 pub fn download_bar(bytes: u64) -> ProgressBar {
     bar(Some(bytes), "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {decimal_bytes_per_sec}, {eta} left")
+}
+
+pub fn frame_bar(count: Option<usize>) -> ProgressBar {
+    match count {
+        Some(count) => bar(Some(count as u64), "{wide_bar} {pos}/{len} frames, {rate}/s, {eta} left"),
+        None => bar(None, "{pos} frames, {rate}/s"),
+    }
+}
+
+pub fn tell_of_scaling(path: &Path, bits_used: Option<u8>) {
+    if let Some(bits) = bits_used {
+        let (path, white) = (path.display(), (1 << bits) - 1);
+        status(format!("{path} uses only {bits} of its 16 bits, so {white} was taken for white"));
+    }
 }

@@ -8,6 +8,7 @@ mod merge;
 mod write;
 
 use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -22,13 +23,19 @@ use super::collection::{Class, Collection, Entry, Kind, Object};
 use crate::error::ensure;
 use crate::{Detection, Error, Result, Task};
 
-/// A line as it is read. `id`, `name` and `run` are those of a [`Journal`].
+/// A line as it is read. `id`, `name`, `last`, `live` and `run` are those of a [`Journal`].
 #[derive(Deserialize)]
 #[cfg_attr(not(feature = "datasets"), allow(dead_code))]
 struct Line {
     image: String,
+    frame: Option<u64>,
+    time: Option<f64>,
     id: Option<u64>,
     name: Option<String>,
+    #[serde(default)]
+    last: bool,
+    #[serde(default)]
+    live: bool,
     run: Option<serde_json::Value>,
     error: Option<String>,
     width: Option<u32>,
@@ -41,6 +48,24 @@ impl Line {
     fn size(&self) -> Option<[u32; 2]> {
         self.width.zip(self.height).map(Into::into).filter(|size: &[u32; 2]| !size.contains(&0))
     }
+
+    #[cfg(feature = "datasets")]
+    fn moment(&self) -> Option<crate::Moment> {
+        let (frame, time) = (self.frame?, self.time.unwrap_or_default());
+        Some(crate::Moment { frame, time, is_last: self.last, is_live: self.live })
+    }
+
+    #[cfg(feature = "datasets")]
+    fn into_prediction(self) -> crate::Prediction {
+        let [width, height] = self.size().unwrap_or_default();
+        let (detections, caption) = (self.detections.unwrap_or_default(), self.caption);
+        crate::Prediction { width, height, detections, caption, ..Default::default() }
+    }
+}
+
+/// The picture that stands for a video's frame in a dataset.
+pub fn frame_name(video: &Path, frame: u64) -> PathBuf {
+    video.with_added_extension("frames").join(format!("{frame:06}.jpg"))
 }
 
 /// Whether the text starts with a picture's line, rather than with COCO's JSON.
@@ -81,7 +106,10 @@ fn parse(text: &str) -> impl Iterator<Item = Result<Line>> {
 pub fn collect(text: &str, task: Task) -> Result<Collection> {
     let (mut lines, mut places) = (Vec::<Line>::new(), HashMap::new());
     for line in parse(text) {
-        let line = line?;
+        let mut line = line?;
+        if let Some(frame) = line.frame {
+            line.image = frame_name(line.image.as_ref(), frame).to_string_lossy().into_owned();
+        }
         match *places.entry(line.image.clone()).or_insert(lines.len()) {
             place if place == lines.len() => lines.push(line),
             place if line.error.is_none() => lines[place] = line,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::Family;
-use crate::{Label, ModelFile, Options, Prediction, Task};
+use crate::{Label, ModelFile, Moment, Options, Prediction, Task};
 
 /// One picture's results, and where the picture is.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -20,11 +20,21 @@ pub struct Record {
     pub prediction: Prediction,
     /// See [`Picture::bits_used`](crate::picture::Picture::bits_used).
     pub bits_used: Option<u8>,
+    /// For a video's frame. `id`, `image` and `name` are then the video's.
+    pub moment: Option<Moment>,
 }
 
 impl Record {
-    pub(super) fn file_name(&self) -> String {
-        file_name(&self.name)
+    /// Its picture's path from the dataset's root. Frame 12 of `clip.mp4` is `clip.mp4.frames/000012.jpg`.
+    pub fn picture_name(&self) -> PathBuf {
+        self.moment
+            .map_or_else(|| self.name.clone(), |moment| super::lines::frame_name(&self.name, moment.frame))
+    }
+
+    /// Its id among all pictures and frames. A billion frames last a year.
+    pub(super) fn image_id(&self) -> u64 {
+        self.moment
+            .map_or(self.id, |moment| self.id.saturating_mul(1_000_000_000).saturating_add(moment.frame))
     }
 }
 
@@ -50,6 +60,12 @@ pub struct Contents {
     pub kept_classes: Vec<u32>,
     /// How many points a pose has.
     pub keypoints: usize,
+    /// Whether some records may be a video's frames.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub frames: bool,
+    /// Whether objects may have track ids.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tracks: bool,
 }
 
 impl Contents {
@@ -66,6 +82,7 @@ impl Contents {
                 .into_iter()
                 .collect(),
             keypoints: pose.map_or(0, |task| task.points),
+            ..Self::default()
         }
     }
 

@@ -7,7 +7,6 @@ use serde_json::json;
 
 use super::coco::Coco;
 use super::{Contents, Record, csv, lines};
-use crate::Task;
 
 /// How a [`Writer`] lays records out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,7 +34,7 @@ pub struct Writer<W> {
 
 enum State {
     Lines { tokens: bool },
-    Csv { captions: bool },
+    Csv(csv::Columns),
     Coco(Box<Coco>),
 }
 
@@ -45,9 +44,9 @@ impl<W: Write> Writer<W> {
         let state = match layout {
             Layout::Lines { tokens } => State::Lines { tokens },
             Layout::Csv => {
-                let captions = contents.has(Task::Caption);
-                out.write_all(csv::header(captions).as_bytes())?;
-                State::Csv { captions }
+                let columns = csv::Columns::of(contents);
+                out.write_all(columns.header().as_bytes())?;
+                State::Csv(columns)
             }
             Layout::Coco { shard } => State::Coco(Box::new(Coco::start(&mut out, contents, shard)?)),
         };
@@ -58,9 +57,7 @@ impl<W: Write> Writer<W> {
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         match &mut self.state {
             &mut State::Lines { tokens } => self.out.write_all(&lines::spell(record, tokens, None)),
-            &mut State::Csv { captions } => {
-                self.out.write_all(&csv::rows(&record.image.to_string_lossy(), &record.prediction, captions)?)
-            }
+            State::Csv(columns) => self.out.write_all(&columns.rows(record)?),
             State::Coco(coco) => coco.add(&mut self.out, record),
         }
     }

@@ -43,19 +43,45 @@ impl Outputs {
             let send = |mut pipe: File| parts.iter().try_for_each(|part| pipe.write_all(part));
             return File::options().write(true).open(path).and_then(send).map_err(Error::io(path));
         };
-        let new = digest_of(parts);
+        self.replace(path, &real, digest_of(parts), |partial| fill(partial, &real, parts))
+    }
+
+    /// Like [`Outputs::write`], for a file too large to hold. `write` fills another file beside it, which then takes
+    /// its place.
+    #[cfg(feature = "video")]
+    pub(crate) fn write_through(&self, path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+        let real = self.regular_file(path)?;
+        let real = real.ok_or_else(|| Error::Options(format!("{} is not a regular file", path.display())))?;
+        let partial = tempfile::Builder::new()
+            .suffix(".partial")
+            .make_in(real.parent().unwrap_or(&real), |path| File::create_new(path))
+            .and_then(|file| keep_permissions(file.as_file(), &real).map(|()| file.into_temp_path()))
+            .map_err(Error::io(path))?;
+        write(&partial)?;
+        let new = digest_of_file(&partial).map_err(Error::io(path))?;
+        self.replace(path, &real, new, |ours| fs::rename(&partial, ours))
+    }
+
+    /// Has `make` create the file whose digest is `new`, and puts that in the place of `real`, if the policy allows.
+    fn replace(
+        &self,
+        path: &Path,
+        real: &Path,
+        new: Digest,
+        make: impl FnOnce(&Path) -> io::Result<()>,
+    ) -> Result<()> {
         let attempt = |ledger: &mut Ledger| {
-            let old = current(&real)?;
+            let old = current(real)?;
             if old == Some(new) {
                 return Ok(Ok(()));
             }
-            let verdict = self.verdict(ledger, path, &real, old)?;
+            let verdict = self.verdict(ledger, path, real, old)?;
             if verdict.is_ok() {
-                put(ledger, &real, parts, [old.unwrap_or(new), new])?;
+                put(ledger, real, make, [old.unwrap_or(new), new])?;
             }
             Ok(verdict)
         };
-        self.locked(&real, attempt).map_err(Error::io(path))?
+        self.locked(real, attempt).map_err(Error::io(path))?
     }
 
     /// An output that the user has worked on stands for this one, so keeping it is only a remark. Any other file in
@@ -79,7 +105,7 @@ impl Outputs {
         let Some(real) = self.regular_file(path)? else { return Ok(()) };
         let attempt = |ledger: &mut Ledger| match real.exists() {
             true => Ok(()),
-            false => put(ledger, &real, &[bytes], [digest_of(&[bytes]); 2]),
+            false => put(ledger, &real, |partial| fill(partial, &real, &[bytes]), [digest_of(&[bytes]); 2]),
         };
         self.locked(&real, attempt).map_err(Error::io(path))
     }
@@ -181,18 +207,29 @@ fn is_unchanged(ledger: &mut Ledger, path: &Path) -> io::Result<bool> {
     Ok(current(path)?.is_some_and(|digest| written.contains(&digest)))
 }
 
+/// Creates the file that is to take the place of `replaced`.
+fn fill(path: &Path, replaced: &Path, parts: &[&[u8]]) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    keep_permissions(&file, replaced)?;
+    parts.iter().try_for_each(|part| file.write_all(part))
+}
+
+fn keep_permissions(file: &File, replaced: &Path) -> io::Result<()> {
+    replaced.metadata().map_or(Ok(()), |replaced| file.set_permissions(replaced.permissions()))
+}
+
 /// The ledger allows both digests during the rename, so the file is known for an output wherever a kill falls.
 /// Afterwards it allows only the new one: a correction that happens to restore the old content is the user's.
-fn put(ledger: &mut Ledger, path: &Path, parts: &[&[u8]], [old, new]: [Digest; 2]) -> io::Result<()> {
+fn put(
+    ledger: &mut Ledger,
+    path: &Path,
+    make: impl FnOnce(&Path) -> io::Result<()>,
+    [old, new]: [Digest; 2],
+) -> io::Result<()> {
     let partial = ledger.partial.clone();
     _ = fs::remove_file(&partial);
-    let mut attempt = || {
-        let mut file = File::create_new(&partial)?;
-        if let Ok(replaced) = path.metadata() {
-            file.set_permissions(replaced.permissions())?;
-        }
-        parts.iter().try_for_each(|part| file.write_all(part))?;
-        drop(file);
+    let attempt = || {
+        make(&partial)?;
         ledger.record(name(path), [old, new])?;
         fs::rename(&partial, path)?;
         if old == new { Ok(()) } else { ledger.record(name(path), [new; 2]) }

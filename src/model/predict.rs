@@ -50,7 +50,7 @@ impl Model {
                 Family::Pix2Seq(model, _) => shape(input, 1).size == model.image_size,
                 Family::Detr(model) => input.frame.padded == detr::input_size(model, input.frame.original),
             };
-            let whole = input.picture.is_some() || !options.wants(Task::Keypoints);
+            let whole = input.picture.is_some() || !options.crops();
             ensure!(fits && whole, Options, "a picture was prepared for another model or other tasks");
             let takes_objects = options.wants(Task::Segment) || options.wants(Task::Keypoints);
             ensure!(
@@ -61,6 +61,21 @@ impl Model {
             self.check_classes(input.objects.iter().flatten().map(|object| &object.class_id))?;
         }
 
+        let Some(tile) = options.tile else { return self.predict_whole(inputs, upcoming, options).await };
+        let mut results = vec![];
+        for input in inputs {
+            results.push(own_fault(self.predict_tiled(input, tile, options).await)?);
+        }
+        Ok(results)
+    }
+
+    /// Looks at each input once, as it was prepared.
+    pub(super) async fn predict_whole(
+        &self,
+        inputs: &[Input],
+        upcoming: &[Input],
+        options: &Options,
+    ) -> Result<Vec<Result<Prediction>>> {
         let mut results = Vec::with_capacity(inputs.len());
         while results.len() < inputs.len() {
             let batch = match options.batch {
@@ -109,9 +124,8 @@ impl Model {
     ) -> Result<Vec<Result<Prediction>>> {
         let Family::Pix2Seq(_, recipes) = self.family() else {
             let detections = detr::detections(session, inputs[0].frame, self.file.labels(), options).await;
-            return Ok(vec![own_fault(
-                detections.map(|detections| Prediction { detections, ..empty(&inputs[0]) }),
-            )?]);
+            let whole = |(detections, is_full)| Prediction { detections, is_full, ..empty(&inputs[0]) };
+            return Ok(vec![own_fault(detections.map(whole))?]);
         };
 
         let sequences = recipes
@@ -128,7 +142,8 @@ impl Model {
         let (mut objects, mut captions) = (vec![], vec![]);
         let detects = options.wants(Task::Detect) && inputs.iter().any(|input| input.objects.is_none());
         if let Some(task) = recipes.detect.filter(|_| detects) {
-            objects = detect::generate(session, task, context).await?;
+            let drafts = Vec::from_iter(inputs.iter().map(|input| &input.drafts[..]));
+            objects = detect::generate(session, task, &drafts, context).await?;
         }
         if let Some(task) = recipes.caption.filter(|_| options.wants(Task::Caption)) {
             captions = caption::generate(session, task, context).await?;
@@ -154,24 +169,13 @@ impl Model {
     ) -> Result<Prediction> {
         let (mut prediction, options) = (empty(input), context.options);
         let mut objects = match (&input.objects, recipes.detect.zip(generated.objects)) {
-            (Some(own), _) => {
-                let kept = own.iter().filter(|object| options.keeps(object.class_id, object.score));
-                detect::given(
-                    kept.map(|object| (object.bounds, object.class_id, object.score)),
-                    input.frame,
-                    context,
-                )?
-            }
             (None, Some((task, records))) => {
                 (prediction.tokens, prediction.passes) = (tokens(finite(records)?), passes(records));
                 prediction.probabilities = probabilities(records);
+                prediction.is_full = detect::is_full(records, task, options);
                 detect::objects(records, task, input.frame, context)
             }
-            (None, None) => detect::given(
-                options.boxes.iter().map(|&(bounds, id)| (bounds, id, 1.0)),
-                input.frame,
-                context,
-            )?,
+            (own, _) => detect::given(detect::chosen(own.as_deref(), options), input.frame, context)?,
         };
         if let Some(task) = recipes.segment.filter(|_| options.wants(Task::Segment)) {
             prediction
@@ -221,7 +225,7 @@ pub(super) fn shape(input: &Input, batch: usize) -> Shape {
     Shape { batch, size: [input.frame.padded[1] as usize, input.frame.padded[0] as usize] }
 }
 
-fn empty(input: &Input) -> Prediction {
+pub(super) fn empty(input: &Input) -> Prediction {
     Prediction { width: input.frame.original[0], height: input.frame.original[1], ..Prediction::default() }
 }
 

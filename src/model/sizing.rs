@@ -22,7 +22,7 @@ struct WorkingMemory {
 impl Model {
     /// The batch size for `pictures` of them: as many as suit the model and the device, evened out over the run.
     pub fn batch_size(&self, pictures: usize, options: &Options) -> usize {
-        let alone = options.wants(Task::Segment) || !self.file.writes_tokens();
+        let alone = options.wants(Task::Segment) || options.tile.is_some() || !self.file.writes_tokens();
         if alone { 1 } else { even_share(pictures, self.most_pictures()) }
     }
 

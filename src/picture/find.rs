@@ -20,7 +20,7 @@ const OTHER: [&str; 26] = [
     "svg", "dcm", "fits", "dng", "cr2", "cr3", "nef", "arw", "orf", "raf", "rw2",
 ];
 
-fn has_extension(path: &Path, known: &[&str]) -> bool {
+pub fn has_extension(path: &Path, known: &[&str]) -> bool {
     path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
@@ -49,6 +49,15 @@ fn is_hidden(path: &Path) -> bool {
 /// Lists files as they are given, and the pictures in folders in order of name. Links are followed, and each folder
 /// is visited once. Hidden folders and `skipped` are left out. What cannot be listed comes in its place, with the cause.
 pub fn find(paths: &[PathBuf], skipped: Option<&Path>) -> Vec<Result<PathBuf, Box<(PathBuf, io::Error)>>> {
+    find_where(paths, skipped, is_candidate)
+}
+
+/// Like [`find`], for the files in folders that `takes` accepts.
+pub fn find_where(
+    paths: &[PathBuf],
+    skipped: Option<&Path>,
+    mut takes: impl FnMut(&Path) -> bool,
+) -> Vec<Result<PathBuf, Box<(PathBuf, io::Error)>>> {
     let roots: Vec<_> = paths.iter().filter(|path| path.is_dir()).map(|path| resolved(path)).collect();
     let skipped = skipped.map(resolved).filter(|skipped| !roots.iter().any(|root| root.starts_with(skipped)));
     let (mut found, mut visited) = (vec![], HashSet::new());
@@ -73,20 +82,21 @@ pub fn find(paths: &[PathBuf], skipped: Option<&Path>) -> Vec<Result<PathBuf, Bo
         let entries = walker.into_iter().filter_entry(|entry| !entry.file_type().is_dir() || enters(entry));
         found.extend(entries.filter_map(|entry| match entry {
             // Opening a pipe would block.
-            Ok(entry) => {
-                (entry.file_type().is_file() && is_candidate(entry.path())).then(|| Ok(entry.into_path()))
-            }
-            Err(error) => fault(error, path).map(|error| Err(Box::new(error))),
+            Ok(entry) => (entry.file_type().is_file() && takes(entry.path())).then(|| Ok(entry.into_path())),
+            Err(error) => fault(error, path, &mut takes).map(|error| Err(Box::new(error))),
         }));
     }
     found
 }
 
 /// A loop loses nothing, and neither does a broken link that is named like some other kind of file.
-fn fault(error: walkdir::Error, root: &Path) -> Option<(PathBuf, io::Error)> {
+fn fault(
+    error: walkdir::Error,
+    root: &Path,
+    mut takes: impl FnMut(&Path) -> bool,
+) -> Option<(PathBuf, io::Error)> {
     let path = error.path().unwrap_or(root).to_owned();
     let cause: io::Error = error.into_io_error()?;
-    let is_other =
-        path.is_symlink() && (path.extension().is_some() || is_hidden(&path)) && !is_candidate(&path);
+    let is_other = path.is_symlink() && (path.extension().is_some() || is_hidden(&path)) && !takes(&path);
     (!is_other).then_some((path, cause))
 }

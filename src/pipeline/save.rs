@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::files::{Outputs, safe_name};
-use crate::picture::{Picture, draw};
+use crate::picture::{Painter, Picture, Style, flatten};
 use crate::{Detection, Error, Labels, Prediction, Result};
 
 /// Saves the picture with what was found drawn on it. It returns an [`Error::Kept`] if an edited one stays instead.
@@ -13,9 +13,15 @@ pub fn save_drawn(
     picture: &Picture,
     prediction: &Prediction,
     labels: &Labels,
+    style: Style,
 ) -> Result<Option<Error>> {
-    let bytes = picture.encode(&draw(&picture.pixels, prediction, labels), path)?;
+    let bytes = picture.encode(&Painter::new(style).draw(&picture.pixels, prediction, labels), path)?;
     outputs.write_unless_edited(path, &bytes)
+}
+
+/// Saves a video's frame with nothing drawn on it. It returns an [`Error::Kept`] if an edited one stays instead.
+pub fn save_frame(outputs: &Outputs, path: &Path, frame: &Picture) -> Result<Option<Error>> {
+    outputs.write_unless_edited(path, &frame.encode(&flatten(&frame.pixels), path)?)
 }
 
 /// Saves each object as `RANK-LABEL` in a folder, and removes an earlier run's other crops. It returns an

@@ -1,11 +1,11 @@
 //! Detection: five tokens to an object, `ymin xmin ymax xmax class`.
 
-use super::{Context, Detect, FIRST_CLASS, NOISE, Object, PADDING, Recipe, Vocabulary, rounded};
+use super::{CONFIDENT, Context, Detect, FIRST_CLASS, NOISE, Object, PADDING, Recipe, Vocabulary, rounded};
 use crate::error::ensure;
 use crate::graph::sequence::Record;
 use crate::picture::Frame;
 use crate::runtime::{Ending, Prompt, Request, Session};
-use crate::{Detection, Result};
+use crate::{Detection, Labels, Options, Result};
 
 /// `stop_early` ends the list after this many objects in a row whose class token is noise or padding, and whose best
 /// real class is less probable than `NOISE_SCORE`.
@@ -19,12 +19,21 @@ pub fn prompt(recipe: Recipe, vocabulary: Vocabulary) -> Prompt {
     Prompt { drafts: [&corners[..], &[FIRST_CLASS + 1]].concat(), ..recipe.for_picture() }
 }
 
-/// The records of every picture in the session's batch.
-pub async fn generate(session: &mut Session, task: Detect, context: Context<'_>) -> Result<Vec<Vec<Record>>> {
+/// The records of every picture in the session's batch. The first pictures may have `drafts` of their own.
+pub async fn generate(
+    session: &mut Session,
+    task: Detect,
+    drafts: &[&[u32]],
+    context: Context<'_>,
+) -> Result<Vec<Vec<Record>>> {
     let stop_early = context.options.stop_early;
     let ending = |records: &[Record]| end(records, task.ends, stop_early);
+    let mut prompts = vec![prompt(task.recipe, context.vocabulary); session.shape.batch];
+    for (prompt, drafts) in prompts.iter_mut().zip(drafts).filter(|(_, drafts)| !drafts.is_empty()) {
+        prompt.drafts = drafts.to_vec();
+    }
     let request = Request {
-        prompts: &vec![prompt(task.recipe, context.vocabulary); session.shape.batch],
+        prompts: &prompts,
         new_tokens: 5 * context.options.max_objects.unwrap_or(task.objects),
         sampler: context.sampler(task.recipe),
         ending: (task.ends || stop_early).then_some::<Ending>(&ending),
@@ -48,6 +57,13 @@ pub fn end(records: &[Record], ends_with_padding: bool, stop_early: bool) -> Opt
     None
 }
 
+/// See [`Prediction::is_full`](crate::Prediction::is_full).
+pub fn is_full(records: &[Record], task: Detect, options: &Options) -> bool {
+    let is_confident =
+        |group: &&[Record]| group[4].class_token != FIRST_CLASS && group[4].class_probability >= CONFIDENT;
+    records.chunks_exact(5).filter(is_confident).count() == options.max_objects.unwrap_or(task.objects)
+}
+
 /// The objects that the options keep, best first.
 pub fn objects(records: &[Record], task: Detect, frame: Frame, context: Context) -> Vec<Object> {
     let listed = records.iter().take_while(|record| !(task.ends && record.token == PADDING)).count();
@@ -67,26 +83,36 @@ pub fn objects(records: &[Record], task: Detect, frame: Frame, context: Context)
     objects
 }
 
-/// The caller's own objects: each a box, a class id and a score.
-pub fn given(
-    boxes: impl Iterator<Item = ([f32; 4], u32, f32)>,
-    frame: Frame,
-    context: Context,
-) -> Result<Vec<Object>> {
+/// The caller's own objects, each a box, a class id and a score: those of a picture's `own` that the options keep, or
+/// else the options' boxes.
+pub fn chosen(own: Option<&[Detection]>, options: &Options) -> Vec<([f32; 4], u32, f32)> {
+    let Some(own) = own else { return options.boxes.iter().map(|&(bounds, id)| (bounds, id, 1.0)).collect() };
+    let kept = own.iter().filter(|object| options.keeps(object.class_id, object.score));
+    kept.map(|object| (object.bounds, object.class_id, object.score)).collect()
+}
+
+/// Such objects, cut to the picture, best first.
+pub fn clipped(boxes: Vec<([f32; 4], u32, f32)>, frame: Frame, labels: &Labels) -> Result<Vec<Detection>> {
     let mut objects = vec![];
-    for (index, (unclipped, class_id, score)) in boxes.enumerate() {
+    for (index, (unclipped, class_id, score)) in boxes.into_iter().enumerate() {
         let (bounds, [width, height]) = (clip(unclipped, frame), frame.original);
         ensure!(
             bounds.is_some(),
             Picture,
             "the box {unclipped:?} is empty or lies outside this {width}×{height} picture"
         );
-        let (bounds, label) = (bounds.unwrap_or_default(), context.labels.name(class_id));
-        let detection = Detection { bounds, class_id, label, score, index, ..Detection::default() };
-        objects.push(Object { detection, corners: context.vocabulary.corners(bounds.map(f64::from), frame) });
+        let (bounds, label) = (bounds.unwrap_or_default(), labels.name(class_id));
+        objects.push(Detection { bounds, class_id, label, score, index, ..Detection::default() });
     }
-    objects.sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
+    objects.sort_by(|a, b| b.score.total_cmp(&a.score));
     Ok(objects)
+}
+
+/// The same, with their tokens.
+pub fn given(boxes: Vec<([f32; 4], u32, f32)>, frame: Frame, context: Context) -> Result<Vec<Object>> {
+    let corners = |detection: &Detection| context.vocabulary.corners(detection.bounds.map(f64::from), frame);
+    let objects = clipped(boxes, frame, context.labels)?.into_iter();
+    Ok(objects.map(|detection| Object { corners: corners(&detection), detection }).collect())
 }
 
 /// None if no area is left.

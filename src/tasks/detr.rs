@@ -2,7 +2,7 @@
 
 use image::RgbImage;
 
-use super::rounded;
+use super::{CONFIDENT, rounded};
 use crate::error::ensure;
 use crate::nets::config::{Detr, MAX_SIDE, Resize};
 use crate::nets::detr::{BOX_LOGITS, CLASS_LOGITS};
@@ -62,8 +62,7 @@ fn by_edges(size: [u32; 2], shortest: f64, longest: f64) -> [u32; 2] {
 
 /// Resizes and normalises a picture. Any padding is left to the graph, and is not in the frame because, as in
 /// transformers, boxes are fractions of the unpadded picture.
-pub fn prepare(model: &Detr, picture: &RgbImage) -> Result<(Vec<f32>, Frame)> {
-    let region = Region::of(picture);
+pub fn prepare(model: &Detr, picture: &RgbImage, region: Region) -> Result<(Vec<f32>, Frame)> {
     let resized = input_size(model, region.size);
     let room = model.padded.or(matches!(model.resize, Resize::Never {}).then_some([MAX_SIDE; 2]));
     if let ([width, height], Some([most_height, most_width])) = (resized, room) {
@@ -82,13 +81,14 @@ pub fn prepare(model: &Detr, picture: &RgbImage) -> Result<(Vec<f32>, Frame)> {
     Ok((pixels, Frame { original: region.size, resized, padded: resized }))
 }
 
-/// The detections that the options keep, best first, from a session that has run. Boxes are not clipped.
+/// The detections that the options keep, best first, from a session that has run, and whether every query found a
+/// confident object. Boxes are not clipped.
 pub async fn detections(
     session: &mut Session,
     frame: Frame,
     labels: &Labels,
     options: &Options,
-) -> Result<Vec<Detection>> {
+) -> Result<(Vec<Detection>, bool)> {
     let classes: Vec<f32> = session.encoder.read(CLASS_LOGITS).await?;
     let boxes: Vec<[f32; 4]> = session.encoder.read(BOX_LOGITS).await?;
     if !classes.iter().chain(boxes.as_flattened()).all(|value| value.is_finite()) {
@@ -101,18 +101,19 @@ pub async fn detections(
         let [x, y, width, height] = shape.map(|logit| 1.0 / (1.0 + f64::from(-logit).exp()));
         let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
         let bounds = [0, 1, 2, 3].map(|i| rounded(corners[i] * frame.extent(i % 2)));
-        let detection = Detection {
+        Some(Detection {
             bounds,
             class_id,
             label: labels.name(class_id),
             score,
             index,
             ..Detection::default()
-        };
-        options.keeps(class_id, score).then_some(detection)
+        })
     };
     let queries = classes.chunks(classes.len() / boxes.len()).zip(&boxes);
     let mut detections: Vec<_> = queries.enumerate().filter_map(detection).collect();
+    let is_full = detections.iter().all(|found| found.score >= CONFIDENT);
+    detections.retain(|found| options.keeps(found.class_id, found.score));
     detections.sort_by(|a, b| b.score.total_cmp(&a.score));
-    Ok(detections)
+    Ok((detections, is_full))
 }

@@ -7,6 +7,7 @@ use serde_json::json;
 use tempfile::SpooledTempFile;
 
 use crate::dataset::collection::{Object, decimal};
+use crate::dataset::record::file_name;
 use crate::dataset::{Contents, Record};
 use crate::{Label, Task};
 
@@ -35,7 +36,11 @@ impl Coco {
     pub fn add(&mut self, out: &mut impl Write, record: &Record) -> io::Result<()> {
         let (prediction, [images, annotations]) = (&record.prediction, &mut self.counts);
         let separator = |count: u64| if count == 0 { "\n" } else { ",\n" };
-        let mut image = json!({ "id": record.id, "file_name": record.file_name(), "width": prediction.width, "height": prediction.height });
+        let mut image = json!({ "id": record.image_id(), "file_name": file_name(&record.picture_name()), "width": prediction.width, "height": prediction.height });
+        if let Some(moment) = record.moment {
+            (image["video"], image["frame"], image["time"]) =
+                (json!(file_name(&record.name)), json!(moment.frame), json!(moment.time));
+        }
         if let Some(caption) = &prediction.caption {
             image["caption"] = json!(caption);
         }
@@ -48,10 +53,13 @@ impl Coco {
             let ([x0, y0, x1, y1], class) = (detection.bounds.map(f64::from), detection.class_id);
             let area = detection.mask.as_ref().map(|mask| mask.area().into());
             let mut entry = json!({
-                "id": self.shard.0 + *annotations * self.shard.1, "image_id": record.id, "category_id": class,
+                "id": self.shard.0 + *annotations * self.shard.1, "image_id": record.image_id(), "category_id": class,
                 "score": decimal(detection.score), "bbox": bounds.and_then(|object| object.shape.bbox),
                 "area": area.unwrap_or(((x1 - x0) * (y1 - y0) * 100.0).round() / 100.0), "iscrowd": 0,
             });
+            if let Some(id) = detection.track_id {
+                entry["track_id"] = json!(id);
+            }
             if let Some(mask) = &detection.mask {
                 entry["segmentation"] = json!(mask);
             }

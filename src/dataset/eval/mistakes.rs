@@ -159,7 +159,7 @@ impl Mistakes {
         outputs: &crate::files::Outputs,
         folder: &std::path::Path,
     ) -> crate::Result<Vec<crate::Error>> {
-        use crate::picture::{Picture, draw, draw_truth, read};
+        use crate::picture::{Painter, Picture, Style, read};
 
         let (mut saved, mut kept, labels) = (vec![], vec![], crate::Labels::default());
         for (rank, Self { picture, missed, wrong, truth, found }) in (1..).zip(all) {
@@ -168,10 +168,13 @@ impl Mistakes {
             let (picture, path) = (Picture::decode(&read(source)?)?, folder.join(name));
             let captioned =
                 |caption, objects: &Prediction| Prediction { caption: Some(caption), ..objects.clone() };
-            let left = draw_truth(&picture.pixels, &captioned("truth".into(), truth), &labels);
-            let right =
-                draw(&picture.pixels, &captioned(format!("{missed} missed, {wrong} wrong"), found), &labels);
-            let mut both = image::RgbImage::new(2 * left.width(), left.height());
+            // One painter gives a class the same colour on both sides.
+            let mut painter = Painter::new(Style { hide_scores: true, ..Style::default() });
+            let left = painter.draw(&picture.pixels, &captioned("truth".into(), truth), &labels);
+            painter.style.hide_scores = false;
+            let verdict = format!("{missed} missed, {wrong} wrong");
+            let right = painter.draw(&picture.pixels, &captioned(verdict, found), &labels);
+            let mut both = image::RgbImage::new(2 * left.width(), left.height().max(right.height()));
             image::imageops::replace(&mut both, &left, 0, 0);
             image::imageops::replace(&mut both, &right, left.width().into(), 0);
             kept.extend(outputs.write_unless_edited(&path, &picture.encode(&both, &path)?)?);

@@ -1,8 +1,8 @@
 //! A file of JSON Lines that a run can be resumed from.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, TryLockError};
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::write::{Place, spell};
 use crate::dataset::record::file_name;
 use crate::dataset::{Contents, Record};
 use crate::error::ensure;
-use crate::{Error, Model, Options, Result};
+use crate::{Error, Model, Moment, Options, Prediction, Result};
 
 /// How every line that is written starts.
 const LINE_START: &[u8] = b"{\"image\":";
@@ -98,7 +98,10 @@ impl Run {
 pub struct Journal {
     path: PathBuf,
     file: File,
+    /// Its pictures, and the videos whose last frame it has.
     names: Arc<HashSet<Box<str>>>,
+    /// The other videos, with where each frame's line starts.
+    unfinished: HashMap<Box<str>, BTreeMap<u64, u64>>,
     /// That of the lines that it holds.
     run: Option<Run>,
     /// Where the whole lines end, if a torn one follows.
@@ -125,6 +128,7 @@ impl Journal {
             path: path.to_owned(),
             file,
             names: Arc::default(),
+            unfinished: HashMap::new(),
             run: None,
             torn_at: None,
             lacks_line_break: false,
@@ -138,6 +142,11 @@ impl Journal {
         struct Known {
             name: Option<Box<str>>,
             run: Option<Run>,
+            frame: Option<u64>,
+            #[serde(default)]
+            last: bool,
+            #[serde(default)]
+            live: bool,
         }
         let (mut reader, mut bytes, mut offset) = (BufReader::new(&self.file), vec![], 0);
         for number in 1.. {
@@ -160,7 +169,7 @@ impl Journal {
             if line.is_empty() {
                 continue;
             }
-            let Known { name, run } = known.map_err(|_| {
+            let Known { name, run, frame, last, live } = known.map_err(|_| {
                 Error::Dataset(format!("line {number} is not a picture's results, in UTF-8 JSON"))
             })?;
             let difference =
@@ -174,7 +183,18 @@ impl Journal {
             self.run = run.or(self.run.take());
             let unknown =
                 || Error::Dataset(format!("line {number} does not say which model and settings made it"));
-            Arc::make_mut(&mut self.names).insert(name.filter(|_| self.run.is_some()).ok_or_else(unknown)?);
+            let name = name.filter(|_| self.run.is_some()).ok_or_else(unknown)?;
+            if let Some(frame) = frame.filter(|_| !last) {
+                let frames = self.unfinished.entry(name).or_default();
+                // A live source's frames never come again, so only the number of its latest is of use.
+                if live {
+                    frames.clear();
+                }
+                frames.insert(frame, offset);
+            } else {
+                self.unfinished.remove(&name);
+                Arc::make_mut(&mut self.names).insert(name);
+            }
         }
         Ok(())
     }
@@ -188,6 +208,31 @@ impl Journal {
     pub fn holds(&self) -> impl Fn(&Path) -> bool + Send + use<> {
         let names = self.names.clone();
         move |name| names.contains(&*file_name(name))
+    }
+
+    /// The number of the latest frame that it has of a video that it does not [hold](Journal::holds) whole.
+    pub fn latest_frame(&self, name: &Path) -> Option<u64> {
+        Some(*self.unfinished.get(&*file_name(name))?.last_key_value()?.0)
+    }
+
+    /// Gives the predictions that it has of such a video by their frames' numbers, for
+    /// [`Stream::recalling`](crate::pipeline::Stream::recalling). They have no tokens.
+    pub fn recall(
+        &self,
+        name: &Path,
+    ) -> Result<impl FnMut(u64) -> Result<Option<Prediction>> + Send + use<>> {
+        // On Windows, the lock keeps every other handle from reading.
+        let (mut file, path) = (self.file.try_clone().map_err(Error::io(&self.path))?, self.path.clone());
+        let offsets = self.unfinished.get(&*file_name(name)).cloned().unwrap_or_default();
+        Ok(move |frame| {
+            let Some(&offset) = offsets.get(&frame) else { return Ok(None) };
+            let mut text = String::new();
+            let read =
+                file.seek(SeekFrom::Start(offset)).and_then(|_| BufReader::new(&file).read_line(&mut text));
+            read.map_err(Error::io(&path))?;
+            let line = super::parse(text.trim_start_matches('\u{feff}')).next().transpose();
+            Ok(line.map_err(Error::within(&path))?.map(super::Line::into_prediction))
+        })
     }
 
     /// Refuses a run whose results would not belong with those that it holds.
@@ -213,7 +258,9 @@ impl Journal {
             shorten.map_err(Error::io(&self.path))?;
         }
         let is_new = self.run.as_ref() != Some(run);
-        let place = Place { id: record.id, name: record.file_name(), run: is_new.then_some(run) };
+        let Moment { is_last: last, is_live: live, .. } = record.moment.unwrap_or_default();
+        let place =
+            Place { id: record.id, name: file_name(&record.name), last, live, run: is_new.then_some(run) };
         let mut line = spell(record, run.settings.contains_key("tokens"), Some(place));
         if std::mem::take(&mut self.lacks_line_break) {
             line.insert(0, b'\n');

@@ -41,15 +41,17 @@ impl Merged {
         let mirror = root.into_iter().fold(mirror, Mirror::with_root);
         let mut named = BTreeMap::new();
         for (path, line) in lines {
-            let name = mirror.relative(&path);
+            let name = (mirror.relative(&path), line.frame);
             if line.error.is_none() || !named.contains_key(&name) {
                 named.insert(name, (path, line));
             }
         }
 
         // Pictures that were added between two runs shift the ids, and then they are given afresh.
-        let ids: HashSet<_> = named.values().filter_map(|(_, line)| line.id).collect();
-        let keeps_ids = ids.len() == named.len();
+        let owners: HashSet<_> = named.iter().map(|((name, _), (_, line))| (name, line.id)).collect();
+        let ids: HashSet<_> = owners.iter().filter_map(|owner| owner.1).collect();
+        let names: HashSet<_> = owners.iter().map(|owner| owner.0).collect();
+        let keeps_ids = ids.len() == owners.len() && names.len() == owners.len();
         let mut merged = Self {
             contents: first.map(|(_, run)| run.contents).unwrap_or_default(),
             records: Vec::with_capacity(named.len()),
@@ -57,25 +59,20 @@ impl Merged {
             root: mirror.root().to_owned(),
             missing: roots.values().map(Tally::missing).fold(0, u64::saturating_add),
         };
-        for (place, (name, (path, line))) in (1..).zip(named) {
-            let [width, height] = line.size().unwrap_or_default();
-            let Line { image, id, error, detections, caption, .. } = line;
-            if let Some(error) = error {
-                merged.failures.push((image.into(), error));
+        let (mut place, mut previous) = (0, PathBuf::new());
+        for ((name, _), (path, mut line)) in named {
+            // A video's frames share its id.
+            place += u64::from(std::mem::replace(&mut previous, name.clone()) != name);
+            let image = PathBuf::from(std::mem::take(&mut line.image));
+            if let Some(error) = line.error {
+                merged.failures.push((image, error));
                 continue;
             }
-            let prediction = Prediction {
-                width,
-                height,
-                detections: detections.unwrap_or_default(),
-                caption,
-                ..Prediction::default()
-            };
-            merged.contents.admit(&prediction).map_err(Error::within(image.as_ref()))?;
-            let id = id.filter(|_| keeps_ids).unwrap_or(place);
-            merged
-                .records
-                .push((path, Record { id, image: image.into(), name, prediction, bits_used: None }));
+            let (id, moment) = (line.id.filter(|_| keeps_ids).unwrap_or(place), line.moment());
+            let prediction = line.into_prediction();
+            merged.contents.admit(&prediction).map_err(Error::within(&image))?;
+            merged.contents.frames |= moment.is_some();
+            merged.records.push((path, Record { id, image, name, prediction, bits_used: None, moment }));
         }
         merged.records.sort_by_key(|(_, record)| record.id);
         Ok(merged)
@@ -111,7 +108,7 @@ impl Merged {
 struct Tally {
     /// The most that any run had.
     listed: u64,
-    /// Those that have a line.
+    /// Those that have a line, and the videos that have all of theirs.
     names: HashSet<String>,
 }
 
@@ -185,7 +182,9 @@ impl Reader<'_> {
         }
         if let Some(tally) = root.map(|root| self.roots.entry(root).or_default()) {
             tally.listed = tally.listed.max(listed);
-            tally.names.extend(self.lines[start..].iter().filter_map(|(_, line)| line.name.clone()));
+            let whole =
+                self.lines[start..].iter().filter(|(_, line)| line.frame.is_none() || line.last || line.live);
+            tally.names.extend(whole.filter_map(|(_, line)| line.name.clone()));
         }
     }
 }
@@ -203,6 +202,7 @@ impl Contents {
         add(Task::Segment, prediction.detections.iter().any(|found| found.mask.is_some()));
         add(Task::Keypoints, prediction.detections.iter().any(|found| !found.keypoints.is_empty()));
         for found in &prediction.detections {
+            self.tracks |= found.track_id.is_some();
             let (id, name, points) = (found.class_id, &found.label, found.keypoints.len());
             let place = self.classes.binary_search_by_key(&id, |label| label.id).unwrap_or_else(|place| {
                 let keypoints = found.keypoints.iter().map(|point| point.name.clone()).collect();

@@ -9,6 +9,10 @@ use crate::{Detection, Sequence};
 #[derive(Serialize)]
 struct Line<'a> {
     image: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    frame: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<f64>,
     width: u32,
     height: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,6 +49,10 @@ struct Tokens<'a> {
 pub struct Place<'a> {
     pub id: u64,
     pub name: String,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub last: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub live: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run: Option<&'a Run>,
 }
@@ -54,6 +62,8 @@ pub fn spell(record: &Record, with_tokens: bool, place: Option<Place>) -> Vec<u8
     let listed = |detection| Listed { detection, index: with_tokens.then_some(detection.index) };
     let line = Line {
         image: &record.image.to_string_lossy(),
+        frame: record.moment.map(|moment| moment.frame),
+        time: record.moment.map(|moment| moment.time),
         width: found.width,
         height: found.height,
         bits_used: record.bits_used,

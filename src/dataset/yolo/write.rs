@@ -104,7 +104,7 @@ impl Yolo {
                 None => path.to_string_lossy().into_owned(),
             };
         let is_found = labels_folder(&pictures) == real_folder;
-        let needs_links = !is_found || !root.starts_with(&pictures);
+        let needs_links = !is_found || contents.frames || !root.starts_with(&pictures);
         let linked = (needs_links || folder.join(LINKED).exists()).then(|| format!("{LINKED}/images"));
         let config = Config {
             names: numbering.names.clone(),
@@ -191,7 +191,8 @@ impl Yolo {
             );
         }
         remarks.extend(remark(self.outputs.write(&self.folder.join(&label), &[text.as_bytes()]))?);
-        let is_direct = self.is_found && inside.is_some();
+        // A video's frames are saved beside their labels, where Ultralytics does not look.
+        let is_direct = self.is_found && inside.is_some() && resolved(&self.pictures.join(name)) == *real;
         remarks.extend((is_direct && !is_short).then(|| {
             Error::Dataset(format!(
                 "Ultralytics will not find {}; give {} a name that no other file shares, with a usual extension",

@@ -12,9 +12,8 @@ use crate::{Model, Precision, picture, tasks};
 fn tensors_match(on: On) {
     let (file, expected) = (trained_detr(), Expected::open("detr/photo.safetensors"));
     let Family::Detr(model) = &file.manifest.family else { panic!("not DETR") };
-    let (pixels, frame) =
-        tasks::detr::prepare(model, &picture::open(fixture("full-size/photo.png")).unwrap().into_rgb8())
-            .unwrap();
+    let photo = picture::open(fixture("full-size/photo.png")).unwrap().into_rgb8();
+    let (pixels, frame) = tasks::detr::prepare(model, &photo, picture::Region::of(&photo)).unwrap();
     assert_eq!([frame.padded[1], frame.padded[0]][..], expected.get::<u32>("input_size"));
 
     let (executor, size) = (on.executor(file.store()), [frame.padded[1] as usize, frame.padded[0] as usize]);
