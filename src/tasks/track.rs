@@ -171,3 +171,70 @@ impl Seen {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn object(label: &str, x: f64, score: f32) -> Detection {
+        let bounds = [x as f32, 100.0, x as f32 + 40.0, 180.0];
+        Detection { bounds, label: label.into(), score, ..Detection::default() }
+    }
+
+    fn ids(tracker: &mut Tracker, time: f64, mut objects: Vec<Detection>) -> Vec<Option<u32>> {
+        tracker.update(time, &mut objects);
+        objects.iter().map(|object| object.track_id).collect()
+    }
+
+    #[test]
+    fn two_alike_keep_their_ids_through_each_other_at_uneven_times() {
+        let mut tracker = Tracker::default();
+        for time in (0..60).map(|step| f64::from(step) * 0.07 + f64::from(step % 3) * 0.03) {
+            let (left, right) = (100.0 * time, 400.0 - 100.0 * time);
+            let count = if (left - right).abs() < 40.0 { 1 } else { 2 };
+            let objects = [object("person", left, 0.9), object("person", right, 0.9)];
+            assert_eq!(
+                ids(&mut tracker, time, objects[..count].to_vec()),
+                [Some(1), Some(2)][..count],
+                "{time}"
+            );
+        }
+    }
+
+    #[test]
+    fn an_id_outlasts_a_short_gap_but_not_a_long_one() {
+        let mut tracker = Tracker::default();
+        for frame in 0..200 {
+            let (time, is_hidden) =
+                (f64::from(frame) / 25.0, (20..45).contains(&frame) || (80..160).contains(&frame));
+            let found = ids(
+                &mut tracker,
+                time,
+                Vec::from_iter((!is_hidden).then(|| object("car", 60.0 * time, 0.9))),
+            );
+            assert!(is_hidden || found == [Some(if frame < 80 { 1 } else { 2 })], "{frame}: {found:?}");
+        }
+        assert_eq!(tracker.seen().classes, [("car".to_owned(), 2)].into());
+    }
+
+    #[test]
+    fn doubtful_objects_continue_tracks_and_start_one_only_if_they_last() {
+        let mut tracker = Tracker::default();
+        let mut step =
+            |time, score| ids(&mut tracker, time, vec![object("a", 0.0, score), object("a", 300.0, 0.2)]);
+        assert_eq!(step(0.0, 0.9), [Some(1), None]);
+        assert_eq!(step(0.1, 0.2), [Some(1), None]);
+        assert_eq!(step(0.2, 0.2), [Some(1), Some(2)]);
+    }
+
+    #[test]
+    fn a_wavering_class_is_one_object_of_its_usual_class() {
+        let mut tracker = Tracker::default();
+        for (frame, label) in (0..).zip(["truck", "car", "car", "truck", "car"]) {
+            assert_eq!(ids(&mut tracker, f64::from(frame) / 25.0, vec![object(label, 0.0, 0.9)]), [Some(1)]);
+        }
+        assert_eq!(ids(&mut tracker, 0.2, vec![object("dog", 25.0, 0.9)]), [Some(2)]);
+        let classes = [("car".to_owned(), 1), ("dog".to_owned(), 1)].into();
+        assert_eq!(tracker.seen(), Seen { classes, fleeting: 1 });
+    }
+}

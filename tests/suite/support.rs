@@ -1,4 +1,5 @@
 pub mod bucket;
+pub mod clips;
 pub mod command;
 mod common;
 pub mod standin;

@@ -14,6 +14,8 @@ use crate::tasks::{CONFIDENT, rounded};
 
 /// A box that ends within this much of a tile's side from its edge was probably cut there.
 const EDGE: f32 = 0.02;
+/// Within this much, it is not to be trusted.
+const RIM: f32 = 0.1;
 /// The overlap from which two boxes are one object, if their classes are equal and if they are not.
 const SAME_CLASS: f32 = 0.5;
 const OTHER_CLASS: f32 = 0.75;
@@ -32,11 +34,11 @@ struct Group {
 
 /// Best score first.
 pub fn merge(sightings: Vec<Sighting>, grid: &Grid) -> Vec<Detection> {
-    // A piece is of no use where another tile sees past its ends, since that tile knows better.
-    let is_seen_better = |piece: &Sighting| {
-        let bounds = piece.detection.bounds;
-        let nearest = grid.nearest(bounds);
-        grid.is_cut(bounds, piece.view) && !grid.is_cut(grid.reach(bounds, piece.view), nearest)
+    // What lies at a tile's rim is a piece of something, or a guess at a sliver. A tile that sees past it knows better.
+    let is_seen_better = |Sighting { view, detection }: &Sighting| {
+        let (bounds, nearest) = (detection.bounds, grid.nearest(detection.bounds));
+        let is_at_rim = grid.gaps(bounds, *view).iter().any(|&gap| gap < RIM * grid.side());
+        is_at_rim && nearest != *view && !grid.is_cut(grid.reach(bounds, *view), nearest)
     };
     let mut sightings: Vec<_> = sightings.into_iter().filter(|sighting| !is_seen_better(sighting)).collect();
     // A doubtful sighting never speaks for a confident one, nor a piece for a whole.
@@ -139,17 +141,23 @@ impl Group {
 }
 
 impl Grid {
-    fn tolerance(&self) -> f32 {
-        EDGE * self.size[0].max(self.size[1]) as f32
+    fn side(&self) -> f32 {
+        self.size[0].max(self.size[1]) as f32
     }
 
-    /// For each side of a box, whether the view's edge ends it. The picture's own edges cut nothing.
-    fn cuts(&self, bounds: Bounds, view: Region) -> [bool; 4] {
+    /// How far each side of a box is from the view's edge. The picture's own edges cut nothing, so they do not count.
+    fn gaps(&self, bounds: Bounds, view: Region) -> [f32; 4] {
         let (edges, picture) = (edges(view), edges(self.whole()));
-        [0, 1, 2, 3].map(|i| {
-            let room = if i < 2 { bounds[i] - edges[i] } else { edges[i] - bounds[i] };
-            edges[i] != picture[i] && room < self.tolerance()
+        [0, 1, 2, 3].map(|i| match i {
+            _ if edges[i] == picture[i] => f32::INFINITY,
+            0 | 1 => bounds[i] - edges[i],
+            _ => edges[i] - bounds[i],
         })
+    }
+
+    /// For each side of a box, whether the view's edge ends it.
+    fn cuts(&self, bounds: Bounds, view: Region) -> [bool; 4] {
+        self.gaps(bounds, view).map(|gap| gap < EDGE * self.side())
     }
 
     fn is_cut(&self, bounds: Bounds, view: Region) -> bool {
@@ -158,7 +166,7 @@ impl Grid {
 
     /// A view and a little more, so that tiles which only touch still have a strip in common.
     fn grown(&self, view: Region) -> Bounds {
-        let ([x0, y0, x1, y1], more) = (edges(view), self.tolerance());
+        let ([x0, y0, x1, y1], more) = (edges(view), EDGE * self.side());
         [x0 - more, y0 - more, x1 + more, y1 + more]
     }
 
@@ -171,5 +179,45 @@ impl Grid {
     fn cells(&self, bounds: Bounds) -> Vec<[u32; 2]> {
         let [x0, y0, x1, y1] = [0, 1, 2, 3].map(|i| bounds[i] as u32 / self.size[i % 2]);
         (y0..=y1).flat_map(|y| (x0..=x1).map(move |x| [x, y])).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a faultless detector would report of these objects, in each tile and perhaps in the whole picture.
+    fn merged(objects: &[(Bounds, u32)], share: f32, sees_whole: bool) -> Vec<(Bounds, u32)> {
+        let grid = Grid::new([1000, 700], 200, share).unwrap();
+        let views = grid.tiles().into_iter().chain(sees_whole.then(|| grid.whole()));
+        let see = |view| {
+            let parts =
+                objects.iter().map(move |&(bounds, class_id)| (intersection(bounds, edges(view)), class_id));
+            parts.filter(|part| area(part.0) > 0.0).map(move |(bounds, class_id)| Sighting {
+                view,
+                detection: Detection { bounds, class_id, score: 0.9, ..Detection::default() },
+            })
+        };
+        let found = merge(views.flat_map(see).collect(), &grid).into_iter();
+        let mut found = Vec::from_iter(found.map(|found| (found.bounds, found.class_id)));
+        found.sort_by(|a, b| a.partial_cmp(b).unwrap());
+        found
+    }
+
+    #[test]
+    fn objects_of_any_size_come_out_once_and_whole() {
+        let objects = [
+            ([0.0, 0.0, 30.0, 30.0], 1),
+            // Over four tiles' corners, and overlapping its neighbour.
+            ([170.0, 150.0, 230.0, 215.0], 1),
+            ([200.0, 170.0, 260.0, 235.0], 1),
+            // Larger than a tile, with a small one in it.
+            ([330.0, 260.0, 890.0, 640.0], 2),
+            ([590.0, 420.0, 615.0, 450.0], 2),
+            ([960.0, 20.0, 1000.0, 690.0], 3),
+        ];
+        for (share, sees_whole) in [(0.2, true), (0.2, false), (0.0, false), (0.5, true), (0.375, false)] {
+            assert_eq!(merged(&objects, share, sees_whole), objects, "overlap {share}, whole {sees_whole}");
+        }
     }
 }
