@@ -19,9 +19,9 @@ const GAP_FRAMES: u32 = 4;
 /// A doubtful object gets an id once it has been seen in this many frames in a row.
 const PROOF_FRAMES: u32 = 3;
 /// Boxes that overlap this much may be one object, however unlikely the move: a box jumps when its object is hidden.
-const PLAINLY_NEAR: f32 = 0.3;
+const PLAINLY_NEAR: f32 = 0.15;
 /// A model can waver between two classes, such as car and truck. That is believed only where the boxes overlap this much.
-const SAME_PLACE: f32 = 0.6;
+const SAME_PLACE: f32 = 0.3;
 
 /// Gives each object in a video's frames a [`track_id`](Detection::track_id).
 ///
@@ -144,10 +144,11 @@ impl Track {
 
     /// How likely it is that this is the track's object, as a whole number for the matching. Zero is impossible.
     fn affinity(&self, object: &Detection) -> i64 {
-        /// Surprises are negative logarithms of probabilities, so these are factors of e to their power.
+        // Like the motion's surprise, these are negative logarithms of probabilities.
         const NEW_OBJECT: f64 = 14.0;
-        const OTHER_CLASS: f64 = 3.0;
-        const UNPROVEN: f64 = 3.0;
+        const OTHER_CLASS: f64 = 5.0;
+        // A track of a few frames is often a mistake, which should not take an object from its old track.
+        const YOUNG: f64 = 6.0;
 
         let overlap = overlap(self.motion.bounds(), object.bounds);
         let is_known = self.labels.contains_key(&object.label);
@@ -158,7 +159,7 @@ impl Track {
         }
         let surprise = self.motion.surprise(object.bounds, object.score)
             + if *self.label() == object.label { 0.0 } else { OTHER_CLASS }
-            + if self.id.is_some() { 0.0 } else { UNPROVEN };
+            + YOUNG / f64::from(self.frames()).sqrt();
         ((1000.0 * (NEW_OBJECT - surprise)) as i64).max(i64::from(overlap >= PLAINLY_NEAR))
     }
 }

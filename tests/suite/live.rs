@@ -62,7 +62,8 @@ fn a_lost_stream_is_rejoined_and_its_password_is_never_shown() {
     assert_eq!(scratch.times(&format!("out/{}", names[0])).len(), lines.len());
 
     let again = scratch.shapes(&format!("{address} --json")).refused(&["refused"]);
-    let saved = scratch.contents(".").into_iter().map(|(name, bytes)| name + &String::from_utf8_lossy(&bytes));
+    let saved =
+        scratch.contents(".").into_iter().map(|(name, bytes)| name + &String::from_utf8_lossy(&bytes));
     for text in saved.chain([
         ran.stdout,
         ran.stderr,

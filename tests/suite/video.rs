@@ -139,15 +139,35 @@ fn a_change_of_size_midway_keeps_the_count() {
     }
 }
 
-/// The clips are made by zimg, which shares nothing with our tables.
+/// An ordinary colour's 16-bit signal on an HDR curve, by ITU-R BT.2087 and BT.2100, with white at 203 cd/m².
+fn widened(colour: &[u8], curve: &str) -> [u16; 3] {
+    let linear = [0, 1, 2].map(|i| (f64::from(colour[i]) / 255.0).powf(2.4));
+    [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]].map(|row: [f64; 3]| {
+        let light = 203.0 * (0..3).map(|i| row[i] * linear[i]).sum::<f64>();
+        let (root, scene) = ((light / 10000.0).powf(2610.0 / 16384.0), (light / 1000.0).powf(1.0 / 1.2));
+        let signal = match curve {
+            "smpte2084" => ((3424.0 + 77216.0 * root) / (4096.0 + 76544.0 * root)).powf(2523.0 / 32.0),
+            _ if scene <= 1.0 / 12.0 => (3.0 * scene).sqrt(),
+            _ => 0.17883277 * (12.0 * scene - 0.28466892).ln() + 0.55991073,
+        };
+        (65535.0 * signal) as u16
+    })
+}
+
 #[test]
 fn hdr_looks_as_its_standard_original_does() {
     let scratch = Scratch::new();
     for curve in ["smpte2084", "arib-std-b67"] {
-        let widen = format!(
-            "format=gbrp,zscale=tin=bt709:pin=bt709:t={curve}:p=bt2020:m=bt2020nc:r=tv:npl=203,format=yuv420p10le"
-        );
-        scratch.clip(2, &format!("-vf {widen} -colorspace bt2020nc -color_primaries bt2020 -color_trc {curve} -c:v ffv1 hdr.mkv"));
+        let pixels =
+            (0..2).flat_map(|frame| paint([128, 96], &passing(frame)).into_raw()).collect::<Vec<_>>();
+        let signal = pixels.chunks(3).flat_map(|colour| widened(colour, curve)).flat_map(u16::to_le_bytes);
+        scratch.write("hdr.raw", Vec::from_iter(signal));
+        let tags = format!("setparams=colorspace=bt2020nc:color_primaries=bt2020:color_trc={curve}");
+        let filters = format!("scale=out_color_matrix=bt2020,format=yuv420p10le,{tags}");
+        let tags = format!("-colorspace bt2020nc -color_primaries bt2020 -color_trc {curve}");
+        scratch.ffmpeg(&format!(
+            "-f rawvideo -pix_fmt rgb48le -s 128x96 -i hdr.raw -vf {filters} {tags} -c:v ffv1 hdr.mkv"
+        ));
         assert_follows(&scratch.shapes("hdr.mkv -o out --frames --json").ok().lines(), 0..2);
         let frame = image::open(scratch.path("out/hdr.mkv.frames/000000.jpg")).unwrap().into_rgb8();
         for (at, colour) in [((104, 72), BLUE), ((100, 20), PAPER)] {
