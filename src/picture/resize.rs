@@ -70,13 +70,14 @@ pub fn resize(picture: &RgbImage, region: Region, size: [u32; 2]) -> Vec<f32> {
             strip.clear();
             for row in (y + index * STRIP..).take(rows) {
                 let bytes = &picture.as_raw()[(row * picture.width() as usize + x) * 3..][..width * 3];
-                strip.extend(bytes.iter().map(|&byte| f32::from(byte) / 255.0));
+                strip.extend(bytes.iter().map(|&byte| f32::from(byte)));
             }
             scale(strip, [width, rows], out, [new_width, rows]);
         },
     );
     let mut resized = vec![0.0; new_height * new_width * 3];
     scale(&narrowed, [new_width, height], &mut resized, [new_width, new_height]);
+    resized.iter_mut().for_each(|value| *value /= 255.0);
     resized
 }
 

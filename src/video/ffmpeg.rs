@@ -59,6 +59,12 @@ impl Ffmpeg {
             )),
             _ => Error::Video(format!("cannot start ffmpeg: {cause}")),
         })?;
+        // A frame is megabytes, and at the usual 64 KB both sides would mostly be waking each other.
+        #[cfg(target_os = "linux")]
+        {
+            _ = child.stdin.as_ref().map(|pipe| rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20));
+            _ = child.stdout.as_ref().map(|pipe| rustix::pipe::fcntl_setpipe_size(pipe, 1 << 20));
+        }
         Ok(Self { child, listener: None })
     }
 
