@@ -23,9 +23,17 @@ fn run(group: u32) {
     var next_value{{ i }} = fetch_values(work, slot{{ i }} / HEAD_OCTETS, slot{{ i }} % HEAD_OCTETS);
 #endfor
 
+    // The workgroup goes through the keys up to `end`, and this query sees the first `visible`.
+#if causal
+    let visible = work.row % params.queries + 1u;
+    let end = min((group % ((params.queries + QUERIES - 1u) / QUERIES) + 1u) * QUERIES, params.keys);
+#else
+    let visible = params.keys;
+    let end = params.keys;
+#endif
     var peak = LOWEST;
     var total = 0.0;
-    for (var start = 0u; start < params.keys; start += KEYS) {
+    for (var start = 0u; start < end; start += KEYS) {
 #for i in loads
         if slot{{ i }} < KEYS * HEAD_OCTETS {
             key_tile[slot{{ i }}] = widen_keys(next_key{{ i }});
@@ -49,7 +57,7 @@ fn run(group: u32) {
         );
     #endfor
         scores{{ j }} = Octet({% for i in range(8) %}shuffle_sum(scores{{ j }}[{{ i // 4 }}][{{ i % 4 }}], TEAM), {% endfor %});
-        scores{{ j }} = mask(scores{{ j }}, start + {{ 8 * j }}u, params.keys);
+        scores{{ j }} = mask(scores{{ j }}, start + {{ 8 * j }}u, visible);
         top = max(top, peak_of(scores{{ j }}));
 #endfor
 

@@ -8,6 +8,7 @@
 //   logits   [sequences, window, vocabulary], as quads
 //   records  [sequences, length]
 //   drawn    [sequences, window]
+#include "common/hash.wgsl"
 #include "common/tally.wgsl"
 #set quads = (vocabulary + 7) // 8 * 2
 const VOCABULARY = {{ vocabulary }}u;
@@ -102,14 +103,6 @@ fn count_from(row: u32, banned: u32, least: u32) -> Tally {
         own = count_in(own, token, allowed, ONES, ONES);
     }
     return tally_all(own);
-}
-
-// MurmurHash3's finaliser, over a golden-ratio counter.
-fn hash(state: u32, value: vec4<u32>) -> vec4<u32> {
-    var x = state + (value + 1u) * 0x9e3779b9u;
-    x = (x ^ (x >> vec4(16u))) * 0x85ebca6bu;
-    x = (x ^ (x >> vec4(13u))) * 0xc2b2ae35u;
-    return x ^ (x >> vec4(16u));
 }
 
 // The weights and speeds of this thread's `index`th quad. `stream` seeds the draw's random numbers, and has nothing to

@@ -17,6 +17,8 @@ mod panels;
 mod program;
 mod sample;
 mod storage;
+#[cfg(feature = "train")]
+mod training;
 mod winograd;
 
 pub use executor::Executor;

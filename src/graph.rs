@@ -5,6 +5,8 @@ pub mod lifetimes;
 mod op;
 mod positions;
 pub mod sequence;
+#[cfg(feature = "train")]
+pub mod training;
 mod weight;
 
 pub use generated::{Generated, noise};

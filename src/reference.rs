@@ -4,6 +4,8 @@
 mod attention;
 mod ops;
 mod sample;
+#[cfg(feature = "train")]
+mod training;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -72,7 +74,7 @@ impl Program {
             &Op::AddRows { x, table, out } => *buffer(out) = ops::add_rows(&get(x), &get(table), x.batch),
             Op::Attention(op) => {
                 let [query, keys, values] = [op.query, op.keys, op.values].map(|part| get(part.tensor));
-                *buffer(op.out) = attention::attention(op, &query, &keys, &values);
+                *buffer(op.out) = attention::attention(op, false, &query, &keys, &values);
             }
             Op::Remember(op) => {
                 let cursors = op.cursors.map(get);
@@ -95,6 +97,10 @@ impl Program {
                 cast_slice_mut(&mut buffer(op.cursors)),
                 cast_slice_mut(&mut buffer(op.records)),
             ),
+            #[cfg(feature = "train")]
+            Op::Training(op) => {
+                training::execute(op, &get).into_iter().for_each(|(tensor, values)| *buffer(tensor) = values);
+            }
         }
     }
 }

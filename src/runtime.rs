@@ -15,6 +15,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard};
 
 pub use decode::{Decoder, Ending, Prompt, Request};
+#[cfg(feature = "train")]
+pub use executor::Snapshot;
 pub use executor::{Executor, Program};
 pub use session::{Choices, Session, Shape};
 

@@ -5,8 +5,26 @@
 //   weight         [depth in octets, columns]: each octet is eight steps of one column's depth
 //   vectors        bias
 //   residual, out  [rows, columns]
+// Training's products define a `form`, and have other operands and another epilogue.
+#if form is defined
+#include "training/common/operands.wgsl"
+#else
 #include "common/activation.wgsl"
 #include "common/matmul_input.wgsl"
+
+fn fetch_weight(column: u32, k: u32) -> Stored_weight {
+    return weight[k * 8u * params.column_octets + column];
+}
+
+fn epilogue(index: u32, column: u32, sum: Octet) -> Octet {
+    var value = sum + load_vectors(column);
+    #if residual
+    value += load_residual(index);
+    #endif
+    return activate(value);
+}
+#endif
+
 const ROWS = {{ tile.rows }}u;
 const COLUMN_OCTETS = {{ tile.columns // 8 }}u;
 const DEPTH_OCTETS = {{ tile.depth // 8 }}u;
@@ -17,11 +35,7 @@ const DEPTH_OCTETS = {{ tile.depth // 8 }}u;
 fn finish(row: u32, column: u32, sum: Octet) {
     if row < params.rows && column < params.column_octets {
         let index = row * params.column_octets + column;
-        var value = sum + load_vectors(column);
-#if residual
-        value += load_residual(index);
-#endif
-        store_out(index, activate(value));
+        store_out(index, epilogue(index, column, sum));
     }
 }
 
@@ -33,10 +47,16 @@ fn run(group: u32) {
     let first_row = group / across * ROWS;
     let first_column = group % across * COLUMN_OCTETS;
 
-    // Rows and columns past the edge repeat the last one, and are never stored.
-    let x_octet = thread % DEPTH_OCTETS;
+    // Neighbouring threads load what lies together in memory. Rows and columns past the edge repeat the last one, and
+    // are never stored.
 #for i in x_loads
+    #if form is defined and form == "left_transposed"
+    let x_octet{{ i }} = (thread + {{ i }}u * THREADS) / ROWS;
+    let x_row{{ i }} = (thread + {{ i }}u * THREADS) % ROWS;
+    #else
+    let x_octet{{ i }} = thread % DEPTH_OCTETS;
     let x_row{{ i }} = (thread + {{ i }}u * THREADS) / DEPTH_OCTETS;
+    #endif
     let origin{{ i }} = origin_of(min(first_row + x_row{{ i }}, params.rows - 1u));
     var next_x{{ i }} = Fetched();
 #endfor
@@ -49,11 +69,11 @@ fn run(group: u32) {
 // Used twice: for the first step, and then in the loop for the step after the current one.
 #macro fetch(k)
     #for i in x_loads
-        next_x{{ i }} = fetch_x(origin{{ i }}, {{ k }} + x_octet);
+        next_x{{ i }} = fetch_x(origin{{ i }}, {{ k }} + x_octet{{ i }});
     #endfor
     #for i in weight_loads
         // Past the end of the depth `x` is zero, so the clamped weight adds nothing.
-        next_weight{{ i }} = weight[min({{ k }} + weight_octet{{ i }}, params.depth_octets - 1u) * 8u * params.column_octets + weight_at{{ i }}];
+        next_weight{{ i }} = fetch_weight(weight_at{{ i }}, min({{ k }} + weight_octet{{ i }}, params.depth_octets - 1u));
     #endfor
 #endmacro
 {{ fetch("0u") }}
@@ -62,7 +82,7 @@ fn run(group: u32) {
 #endblock
     for (var k = 0u; k < params.depth_octets; k += DEPTH_OCTETS) {
 #for i in x_loads
-        stage_x(x_row{{ i }}, x_octet, without_padding(next_x{{ i }}, origin{{ i }}, k + x_octet));
+        stage_x(x_row{{ i }}, x_octet{{ i }}, without_padding(next_x{{ i }}, origin{{ i }}, k + x_octet{{ i }}));
 #endfor
 #for i in weight_loads
     #if weight_octets < threads

@@ -12,7 +12,7 @@ use crate::graph::{Attend, Attention, Columns, Remember, Tensor};
 /// Queries taken at a time; their scores stay in cache.
 const BLOCK: usize = 8 * TILE_ROWS;
 
-fn rows(values: &[f32], of: Columns) -> Rows<'_> {
+pub fn rows(values: &[f32], of: Columns) -> Rows<'_> {
     Rows { values: &values[of.start..], stride: of.tensor.channels }
 }
 

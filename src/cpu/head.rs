@@ -91,9 +91,9 @@ impl Head {
 }
 
 /// Turns scores into a softmax's weights before normalising, and gives their sum.
-struct Weigh<'a> {
-    scores: &'a mut [f32],
-    scale: f32,
+pub struct Weigh<'a> {
+    pub scores: &'a mut [f32],
+    pub scale: f32,
 }
 
 impl SimdOp for Weigh<'_> {

@@ -11,7 +11,7 @@ use super::storage::Element;
 use crate::graph::{Activation, Matmul, Window};
 
 /// The most rows in a task. They stay in the second-level cache while the weight streams past.
-const BLOCK_ROWS: usize = 20 * TILE_ROWS;
+pub const BLOCK_ROWS: usize = 20 * TILE_ROWS;
 
 /// A product or a direct convolution. `out` may be shorter than the op's output, when only its first rows are live.
 pub fn matmul<E: Element>(
@@ -53,6 +53,7 @@ pub fn matmul<E: Element>(
                     bias: Some(&bias[first..]),
                     residual: residual.map(|values| Rows { values, stride: columns }.from(first_row, first)),
                     relu: op.activation == Activation::Relu,
+                    accumulates: false,
                 };
                 multiply(Rows { values: x, stride: depth }, weight, 0..depth, first, epilogue, &mut out);
                 if op.activation == Activation::Gelu {

@@ -53,6 +53,8 @@ pub struct Epilogue<'a> {
     pub bias: Option<&'a [f32]>,
     pub residual: Option<Rows<'a>>,
     pub relu: bool,
+    /// Whether the sums start from what the output holds.
+    pub accumulates: bool,
 }
 
 /// `out = x[.., depth] · weight[depth, first_column..]`, on this thread. `first_column` starts a panel.
@@ -78,7 +80,9 @@ pub fn multiply<E: Element>(
     while let Some(piece) = pieces.next() {
         let (weight, next) = (values(&piece), values(pieces.peek().unwrap_or(&piece)));
         let (column, rows) = piece;
-        let epilogue = if rows.end == depth.end { epilogue } else { Epilogue::default() };
+        let accumulates = epilogue.accumulates || rows.start > 0;
+        let epilogue =
+            Epilogue { accumulates, ..if rows.end == depth.end { epilogue } else { Epilogue::default() } };
         let columns = column..columns.min(column + layout.panel);
         Piece { x, weight, next, depth: rows, columns, epilogue, out }.dispatch();
     }
@@ -145,7 +149,7 @@ impl<E: Element> Piece<'_, '_, E> {
         let mut x: [&[f32]; TILE_ROWS] = [&[]; TILE_ROWS];
         unrolled!(row in ROWS, {
             x[row] = &self.x.row(first + row)[self.depth.start..][..depth];
-            if self.depth.start > 0 {
+            if self.epilogue.accumulates {
                 sums[row] = load(isa, &self.out[first + row][self.columns.clone()]);
             }
             // Prefetch the residual, or a product of small depth would wait for it as long as it multiplies.
@@ -173,7 +177,7 @@ impl<E: Element> Piece<'_, '_, E> {
             });
         }
 
-        let Epilogue { bias, residual, relu } = self.epilogue;
+        let Epilogue { bias, residual, relu, .. } = self.epilogue;
         unrolled!(row in ROWS, {
             let mut sum = sums[row];
             if let Some(bias) = bias {

@@ -56,11 +56,11 @@ impl Program {
         });
     }
 
-    fn get(&self, tensor: Tensor) -> RwLockReadGuard<'_, Aligned> {
+    pub(super) fn get(&self, tensor: Tensor) -> RwLockReadGuard<'_, Aligned> {
         self.buffers[tensor.id].read().expect(POISONED)
     }
 
-    fn get_mut(&self, tensor: Tensor) -> RwLockWriteGuard<'_, Aligned> {
+    pub(super) fn get_mut(&self, tensor: Tensor) -> RwLockWriteGuard<'_, Aligned> {
         self.buffers[tensor.id].write().expect(POISONED)
     }
 
@@ -140,6 +140,8 @@ impl Program {
                 cast_slice_mut(&mut self.get_mut(op.cursors)),
                 cast_slice_mut(&mut self.get_mut(op.records)),
             ),
+            #[cfg(feature = "train")]
+            Op::Training(op) => self.train(op),
         }
     }
 }

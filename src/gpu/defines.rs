@@ -46,6 +46,20 @@ pub enum Define {
     AttentionTile {
         queries: usize,
         key_tile: usize,
+        causal: bool,
+    },
+    /// Makes `matmul` a product of two tensors.
+    #[cfg(feature = "train")]
+    Operands {
+        form: crate::graph::training::Form,
+    },
+    /// The rows that a workgroup owns, which are keys or else queries, and the other side's that it takes at a time.
+    #[cfg(feature = "train")]
+    AttentionGradient {
+        head_width: usize,
+        rows: usize,
+        tile_rows: usize,
+        owns_keys: bool,
     },
 
     /// The rows that a decoder kernel's workgroup serves, and the length of each in workgroup memory, in octets.
@@ -142,7 +156,7 @@ pub struct Projection {
 }
 
 impl Define {
-    pub fn norm(op: &crate::graph::LayerNorm) -> Self {
-        Self::Norm { width: op.x.channels, epsilon: format!("{:e}", op.norm.epsilon) }
+    pub fn norm(width: usize, epsilon: f32) -> Self {
+        Self::Norm { width, epsilon: format!("{epsilon:e}") }
     }
 }

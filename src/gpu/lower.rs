@@ -5,6 +5,8 @@ mod ops;
 mod pass;
 mod projection;
 mod sequence;
+#[cfg(feature = "train")]
+mod training;
 
 use std::collections::BTreeSet;
 
@@ -69,6 +71,10 @@ pub fn lower(graph: &Graph, target: &Target) -> Result<Plan> {
         let head_width = match op {
             Op::Attention(op) => op.out.channels / op.heads,
             Op::Remember(Remember { cache, .. }) | Op::Attend(Attend { cache, .. }) => cache.head_width(),
+            #[cfg(feature = "train")]
+            Op::Training(crate::graph::training::Training::Attention { op, .. }) => {
+                op.out.channels / op.heads
+            }
             _ => continue,
         };
         let supported = head_width % 8 == 0 && head_width <= 128;

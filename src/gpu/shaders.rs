@@ -35,9 +35,11 @@ const SOURCES: &[(&str, &str)] = &sources![
     "common/cache",
     "common/fragments",
     "common/half",
+    "common/hash",
     "common/last_projection",
     "common/matmul_input",
     "common/matmul_tiles",
+    "common/norm",
     "common/prelude",
     "common/projection",
     "common/rows",
@@ -50,10 +52,31 @@ const SOURCES: &[(&str, &str)] = &sources![
     "common/team",
 ];
 
+#[cfg(feature = "train")]
+const TRAINING_SOURCES: &[(&str, &str)] = &sources![
+    "training/adam_w",
+    "training/attention_gradient",
+    "training/cross_entropy",
+    "training/dropout",
+    "training/gelu",
+    "training/lookup",
+    "training/lookup_gradient",
+    "training/norm_gradient",
+    "training/patches",
+    "training/sum_items",
+    "training/trim_rows",
+    "training/common/octets",
+    "training/common/operands",
+    "training/common/positions",
+];
+#[cfg(not(feature = "train"))]
+const TRAINING_SOURCES: &[(&str, &str)] = &[];
+
 /// Starts the comment that is added to each line of rendered WGSL, which names the line's template and line number.
 const ORIGIN: &str = " //@ shaders/";
 
-static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| templates(SOURCES.iter().copied()));
+static TEMPLATES: LazyLock<Environment> =
+    LazyLock::new(|| templates(SOURCES.iter().chain(TRAINING_SOURCES).copied()));
 
 fn templates<'a>(sources: impl Iterator<Item = (&'static str, &'a str)>) -> Environment<'static> {
     let mut templates = Environment::new();
@@ -93,7 +116,7 @@ pub fn origin(wgsl: &str, line: u32) -> Option<String> {
     Some(format!("shaders/{place}"))
 }
 
-/// A checksum of every template. It is part of the cache's keys, so that driver checks and tuning are redone when a
+/// A checksum of every template of inference. It is part of the cache's keys, so that driver checks and tuning are redone when a
 /// shader changes.
 pub fn shaders_checksum() -> u32 {
     checksum(SOURCES.iter().map(|(_, source)| *source).collect::<String>().as_bytes())

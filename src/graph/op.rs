@@ -22,6 +22,8 @@ pub enum Op {
     Attend(Attend),
     Embed(Embed),
     Sample(Sample),
+    #[cfg(feature = "train")]
+    Training(super::training::Training),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
@@ -179,6 +181,8 @@ impl Op {
             Self::Attend(op) => vec![op.query.tensor, op.cache, op.cursors, op.out],
             Self::Embed(op) => vec![op.records, op.cursors, op.positions, op.out],
             Self::Sample(op) => vec![op.logits, op.sampler, op.records, op.cursors],
+            #[cfg(feature = "train")]
+            Self::Training(op) => op.tensors(),
         }
     }
 

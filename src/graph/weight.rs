@@ -1,6 +1,9 @@
 //! Weights as formulas over a checkpoint's tensors, such as a transpose or a folded BatchNorm. An executor evaluates
 //! each formula once, when it uploads or packs the weight.
 
+#[cfg(feature = "train")]
+mod training;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 

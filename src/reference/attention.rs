@@ -3,23 +3,29 @@
 use crate::graph::sequence::Cursor;
 use crate::graph::{Attend, Attention, Columns, Remember, Tensor};
 
-/// One query over pairs of a key and a value.
-fn mix(query: &[f32], pairs: &[[&[f32]; 2]]) -> Vec<f32> {
+/// How much a query attends to each key.
+pub fn softmax<'a>(query: &[f32], keys: impl Iterator<Item = &'a [f32]>) -> Vec<f64> {
     let dot = |key: &[f32]| query.iter().zip(key).map(|(&q, &k)| f64::from(q) * f64::from(k)).sum::<f64>();
-    let scores: Vec<_> = pairs.iter().map(|[key, _]| dot(key) / (query.len() as f64).sqrt()).collect();
+    let scores: Vec<_> = keys.map(|key| dot(key) / (query.len() as f64).sqrt()).collect();
     let peak = scores.iter().copied().fold(f64::MIN, f64::max);
     let weights: Vec<_> = scores.iter().map(|score| (score - peak).exp()).collect();
     let total: f64 = weights.iter().sum();
+    weights.iter().map(|weight| weight / total).collect()
+}
+
+/// One query over pairs of a key and a value.
+fn mix(query: &[f32], pairs: &[[&[f32]; 2]]) -> Vec<f32> {
+    let weights = softmax(query, pairs.iter().map(|[key, _]| *key));
     let channel = |channel: usize| {
         let weighted =
             weights.iter().zip(pairs).map(|(weight, [_, value])| weight * f64::from(value[channel]));
-        (weighted.sum::<f64>() / total) as f32
+        weighted.sum::<f64>() as f32
     };
     (0..query.len()).map(channel).collect()
 }
 
 /// The `index`th run of `width` channels among some columns of a row.
-fn part(values: &[f32], of: Columns, row: usize, index: usize, width: usize) -> &[f32] {
+pub fn part(values: &[f32], of: Columns, row: usize, index: usize, width: usize) -> &[f32] {
     &values[row * of.tensor.channels + of.start + index * width..][..width]
 }
 
@@ -28,7 +34,8 @@ fn slot(cache: Tensor, item: usize, head: usize, position: usize) -> usize {
     ((item * cache.heads() + head) * cache.positions() + position) * cache.channels
 }
 
-pub fn attention(op: &Attention, query: &[f32], keys: &[f32], values: &[f32]) -> Vec<f32> {
+/// With `causal`, each row has a key as well as a query, and sees no later one.
+pub fn attention(op: &Attention, causal: bool, query: &[f32], keys: &[f32], values: &[f32]) -> Vec<f32> {
     let (width, count) = (op.query.width / op.heads, op.keys.tensor.tokens());
     let mut out = vec![];
     for row in 0..op.out.rows() {
@@ -36,7 +43,7 @@ pub fn attention(op: &Attention, query: &[f32], keys: &[f32], values: &[f32]) ->
         for head in 0..op.heads {
             let pair =
                 |key| [part(keys, op.keys, key, head, width), part(values, op.values, key, head, width)];
-            let pairs: Vec<_> = (first..first + count).map(pair).collect();
+            let pairs: Vec<_> = (first..if causal { row + 1 } else { first + count }).map(pair).collect();
             out.extend(mix(part(query, op.query, row, head, width), &pairs));
         }
     }

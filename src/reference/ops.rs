@@ -35,7 +35,7 @@ pub fn matmul(op: &Matmul, x: &[f32], weight: &[f32], bias: &[f32], residual: Op
     out
 }
 
-fn activate(activation: Activation, x: f64) -> f64 {
+pub fn activate(activation: Activation, x: f64) -> f64 {
     match activation {
         Activation::Relu if x < 0.0 => 0.0,
         Activation::None | Activation::Relu => x,
@@ -52,13 +52,19 @@ pub fn max_pool(input: Tensor, window: Window, output: Tensor, x: &[f32]) -> Vec
     (0..output.values()).map(cell).collect()
 }
 
+/// A row's mean, and the deviation that LayerNorm divides by.
+pub fn statistics(row: &[f32], epsilon: f32) -> (f64, f64) {
+    let mean = row.iter().map(|&x| f64::from(x)).sum::<f64>() / row.len() as f64;
+    let variance = row.iter().map(|&x| (f64::from(x) - mean).powi(2)).sum::<f64>() / row.len() as f64;
+    (mean, (variance + f64::from(epsilon)).sqrt())
+}
+
 pub fn layer_norm(x: &[f32], gain: &[f32], shift: &[f32], epsilon: f32) -> Vec<f32> {
     let mut out = vec![];
     for row in x.chunks(gain.len()) {
-        let mean = row.iter().map(|&x| f64::from(x)).sum::<f64>() / row.len() as f64;
-        let variance = row.iter().map(|&x| (f64::from(x) - mean).powi(2)).sum::<f64>() / row.len() as f64;
+        let (mean, deviation) = statistics(row, epsilon);
         for (channel, &x) in row.iter().enumerate() {
-            let normal = (f64::from(x) - mean) / (variance + f64::from(epsilon)).sqrt();
+            let normal = (f64::from(x) - mean) / deviation;
             out.push(normal as f32 * gain[channel] + shift[channel]);
         }
     }

@@ -1,5 +1,8 @@
 //! Small graphs with seeded inputs, one for each kernel family. Tests, `doctor`, `tune` and benchmarks share them.
 
+#[cfg(feature = "train")]
+mod training;
+
 use bytemuck::cast_slice;
 
 use crate::graph::Kind::{self, Cache, Compact, Full, Raw};

@@ -2,37 +2,36 @@
 
 use super::{Lowering, about, placement, vectors};
 use crate::gpu::defines::{Define, Gather};
-use crate::gpu::launch::Launch;
+use crate::gpu::launch::{Element, Launch, Source};
 use crate::gpu::layout::octets;
 use crate::gpu::steps::MOST_ROWS;
 use crate::gpu::variants::{Capabilities, Variant};
-use crate::graph::{Attention, Kind, LayerNorm, Matmul, Op, Tensor, Window};
+use crate::graph::{Attention, Kind, Matmul, Op, Tensor, Window};
 
 impl Lowering<'_> {
     /// Kernels are chosen for `typical`, the same op at the graph's typical size.
     pub fn op(&mut self, op: &Op, typical: &Op) {
         let launch = match (op, typical) {
             (Op::Matmul(op), Op::Matmul(typical)) => self.matmul(op, typical.out.rows()),
-            (Op::Attention(op), Op::Attention(typical)) => self.attention(op, typical),
+            (Op::Attention(op), Op::Attention(typical)) => self.attention(op, typical, false),
             (&Op::MaxPool { x, window, out }, _) => self.max_pool(x, window, out),
-            (Op::LayerNorm(op), _) => self.layer_norm(op),
+            (Op::LayerNorm(op), _) => {
+                self.layer_norm(op.x, vectors(&[&op.norm.gain, &op.norm.shift]), op.norm.epsilon, op.out)
+            }
             (&Op::AddRows { x, table, out }, _) => self.add_rows(x, table, out),
             (Op::Remember(op), _) => self.remember(op),
             (Op::Attend(op), _) => self.attend_alone(op, MOST_ROWS),
+            #[cfg(feature = "train")]
+            (Op::Training(op), _) => self.training(op),
             _ => unreachable!("only a pass embeds and samples, and a typical graph has the same ops"),
         };
         self.plan.body.push(launch);
     }
 
-    fn matmul(&mut self, op: &Matmul, typical_rows: usize) -> Launch {
-        let (x, weight, rows, columns) = (op.x, &op.linear.weight, op.out.rows(), op.out.channels);
-        let shape = op.window.map_or(String::new(), |w| format!(" window {}/{}", w.size, w.stride));
-        let site = format!("matmul {}x{}x{columns}{shape}", about(typical_rows), weight.rows);
-        let choice =
-            self.choose(site, self.target.capabilities.tiles(typical_rows, columns, self.target.half));
-
+    /// The kernel and the workgroups for a product with an output of this size.
+    pub(super) fn tiled(&self, variant: Variant, rows: usize, columns: usize) -> Launch {
         let groups = |height: usize, width: usize| rows.div_ceil(height) * columns.div_ceil(width);
-        let mut launch = match (choice.1, self.target.capabilities.cooperative) {
+        match (variant, self.target.capabilities.cooperative) {
             (Variant::Tile(tile), _) => {
                 Launch::new("matmul", tile.threads(), groups(tile.rows, tile.columns))
                     .define(Define::Tile { tile })
@@ -43,7 +42,15 @@ impl Lowering<'_> {
                     .define(Define::CooperativeTile { tile })
             }
             _ => unreachable!("a product's candidates are tiles"),
-        };
+        }
+    }
+
+    fn matmul(&mut self, op: &Matmul, typical_rows: usize) -> Launch {
+        let (x, weight, rows, columns) = (op.x, &op.linear.weight, op.out.rows(), op.out.channels);
+        let shape = op.window.map_or(String::new(), |w| format!(" window {}/{}", w.size, w.stride));
+        let site = format!("matmul {}x{}x{columns}{shape}", about(typical_rows), weight.rows);
+        let choice =
+            self.choose(site, self.target.capabilities.tiles(typical_rows, columns, self.target.half));
 
         let pixels = x.kind == Kind::Raw;
         let window = op.window.or(pixels.then_some(Window::POINT));
@@ -52,7 +59,8 @@ impl Lowering<'_> {
         let depth = taps * octets(weight.rows / taps);
         let elements = if pixels { x.channels } else { octets(x.channels) };
         let gather = window.map(|Window { size, stride, .. }| Gather { size, stride, pixels, elements });
-        launch = launch
+        let mut launch = self
+            .tiled(choice.1, rows, columns)
             .define(Define::Activation { activation: op.activation })
             .define(Define::Matmul { residual: op.residual.is_some(), window: gather })
             .params(&[("rows", rows), ("column_octets", octets(columns)), ("depth_octets", depth)])
@@ -83,14 +91,21 @@ impl Lowering<'_> {
             .work(format!("{}x{}", out.rows(), x.channels), 0, self.bytes(&[x, out]))
     }
 
-    fn layer_norm(&self, op: &LayerNorm) -> Launch {
-        Launch::new("layer_norm", 64, op.x.rows())
+    /// `vectors` holds the gain, and then the shift.
+    pub(super) fn layer_norm(
+        &self,
+        x: Tensor,
+        vectors: (Source, Element),
+        epsilon: f32,
+        out: Tensor,
+    ) -> Launch {
+        Launch::new("layer_norm", 64, x.rows())
             .subgroups(self.target.capabilities)
-            .define(Define::norm(op))
-            .reads("x", self.tensor(op.x))
-            .reads("vectors", vectors(&[&op.norm.gain, &op.norm.shift]))
-            .writes("out", self.tensor(op.out))
-            .work(format!("{}x{}", op.x.rows(), op.x.channels), 0, self.bytes(&[op.x, op.out]))
+            .define(Define::norm(x.channels, epsilon))
+            .reads("x", self.tensor(x))
+            .reads("vectors", vectors)
+            .writes("out", self.tensor(out))
+            .work(format!("{}x{}", x.rows(), x.channels), 0, self.bytes(&[x, out]))
     }
 
     fn add_rows(&self, x: Tensor, table: Tensor, out: Tensor) -> Launch {
@@ -104,7 +119,7 @@ impl Lowering<'_> {
             .work(format!("{}x{}", out.rows(), x.channels), 0, self.bytes(&[x, table, out]))
     }
 
-    fn attention(&mut self, op: &Attention, typical: &Attention) -> Launch {
+    pub(super) fn attention(&mut self, op: &Attention, typical: &Attention, causal: bool) -> Launch {
         const QUERIES: usize = 64;
         let (head_width, keys) = (op.out.channels / op.heads, typical.keys.tensor);
         let site = format!(
@@ -113,7 +128,9 @@ impl Lowering<'_> {
             typical.queries(),
             keys.tokens()
         );
-        let choice = self.choose(site, self.target.capabilities.attentions(head_width, self.target.half));
+        // Tensor cores take only f16, which training never has.
+        let half = self.tensor(op.out).1 == Element::HalfOctet;
+        let choice = self.choose(site, self.target.capabilities.attentions(head_width, half));
 
         let groups = keys.batch * op.heads * op.queries().div_ceil(QUERIES);
         let capabilities = self.target.capabilities;
@@ -121,7 +138,7 @@ impl Lowering<'_> {
             (Variant::CooperativeAttention, Some(cooperative)) => {
                 Launch::new("attention_cooperative", 4 * cooperative.lanes.max(32), groups)
                     .cooperative(capabilities)
-                    .define(Define::AttentionTile { queries: QUERIES, key_tile: 32 })
+                    .define(Define::AttentionTile { queries: QUERIES, key_tile: 32, causal })
             }
             _ => {
                 // A thread has registers for about 32 channels of a query and of its result, beside the tile's scores.
@@ -134,7 +151,7 @@ impl Lowering<'_> {
                 let key_tile = if head_width <= 32 { 16 } else { 8 };
                 Launch::new("attention", QUERIES * team, groups)
                     .subgroups(Capabilities { subgroups: team > 1, ..capabilities })
-                    .define(Define::AttentionTile { queries: QUERIES, key_tile })
+                    .define(Define::AttentionTile { queries: QUERIES, key_tile, causal })
             }
         };
 

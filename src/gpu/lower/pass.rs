@@ -229,7 +229,7 @@ impl Lowering<'_> {
 
 fn with_stream(launch: Launch, stream: Stream, norm: &LayerNorm, carries: bool) -> Launch {
     launch
-        .define(Define::norm(norm))
+        .define(Define::norm(norm.x.channels, norm.norm.epsilon))
         .define(Define::Stream { parts: stream.parts, carries })
         .reads("stream", (Source::Slot(stream.slot), Element::Quad))
 }

@@ -28,11 +28,18 @@ fn kernels(capabilities: Capabilities) -> HashSet<Kernel> {
         decoder::pass(&model, Decoding { images, window, ..Decoding::single(501) })
     };
     let families = Case::families().into_iter().map(|(_, case)| case.graph);
+    #[cfg(feature = "train")]
+    let families = families.chain(Case::training_families().into_iter().map(|(_, case)| case.graph));
     let varied: Vec<_> = families.chain(graphs("resnet-640")).chain([windowed("resnet-640", 1, 8)]).collect();
     let windows =
         vec![windowed("resnet-640", 1, 16), windowed("vit-b-640", 1, 8), windowed("vit-b-640", 8, 4)];
     let others = ["resnetc-1333", "multitask-640", "vit-l-1333", "detr-resnet-50"].map(graphs).concat();
     let others = [others, windows, ModelFile::shapes().manifest.family.architecture().graphs()].concat();
+    // Training's attention at the narrowest head, the widest published one and the widest of all.
+    #[cfg(feature = "train")]
+    let others =
+        [others, [8, 64, 128].map(|width| Case::attention_gradient([1, 9], None, [2, width]).graph).into()]
+            .concat();
 
     let mut kernels = HashSet::new();
     for target in [false, true].map(|half| Target::new(capabilities, half)) {

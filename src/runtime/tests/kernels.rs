@@ -1,5 +1,8 @@
 //! The CPU and every shader variant against the reference, in f32 and f16. Shaders get poisoned outputs and guard regions.
 
+#[cfg(feature = "train")]
+mod training;
+
 use std::sync::Arc;
 
 use crate::Error;
