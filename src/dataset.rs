@@ -18,6 +18,8 @@ mod writer;
 mod yolo;
 
 pub use matching::ClassMap;
+#[cfg(feature = "train")]
+pub(crate) use matching::listed;
 #[cfg(feature = "datasets")]
 pub use {
     lines::{Journal, Merged, Run},

@@ -53,6 +53,9 @@ pub enum Error {
     /// The model's outputs held an infinity or a NaN.
     #[error("the model's outputs are not finite; try f32, or check its weights")]
     NonFinite,
+    /// Training diverged.
+    #[error("{0}")]
+    Training(String),
 }
 
 /// The result of any call in this crate.

@@ -43,6 +43,8 @@ mod prediction;
 mod reference;
 mod runtime;
 mod tasks;
+#[cfg(feature = "train")]
+pub mod train;
 #[cfg(feature = "video")]
 pub mod video;
 #[cfg(all(feature = "web", target_family = "wasm"))]

@@ -25,4 +25,6 @@ pub(crate) use find::has_extension;
 pub(crate) use find::{common_extensions, has_common_extension};
 #[cfg(feature = "datasets")]
 pub use find::{find, find_where, is_candidate};
+#[cfg(feature = "train")]
+pub(crate) use resize::pad;
 pub(crate) use resize::{Frame, Region, letterbox, resize};

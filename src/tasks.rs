@@ -19,11 +19,11 @@ use crate::graph::sequence::{NO_TOKEN, NON_FINITE, Record, Sampler};
 use crate::runtime::{Prompt, Request, Session};
 use crate::{Detection, Error, Labels, Options, Result, Sampling, Sequence, Task};
 
-const PADDING: u32 = 0;
-const NOISE: u32 = 30;
+pub const PADDING: u32 = 0;
+pub const NOISE: u32 = 30;
 const SEPARATOR: u32 = 40;
 const INVISIBLE: u32 = 41;
-const FIRST_CLASS: u32 = 100;
+pub const FIRST_CLASS: u32 = 100;
 /// The score from which an object is more likely real than not.
 const CONFIDENT: f32 = 0.5;
 

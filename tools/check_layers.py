@@ -20,6 +20,7 @@ LAYERS = [
     ["checkpoint"],
     ["model"],
     ["blocking", "dataset", "diagnostics", "pipeline"],
+    ["train"],
     ["web"],
 ]
 HEIGHTS = {module: height for height, layer in enumerate(LAYERS) for module in layer}

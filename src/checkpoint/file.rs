@@ -54,6 +54,23 @@ impl ModelFile {
         Self::new(manifest, Tensors(tensors.0.clone()), self.tokenizer)
     }
 
+    /// This model under another description, with new values for some tensors, and with no tokenizer.
+    #[cfg(feature = "train")]
+    pub(crate) fn retrained(
+        &self,
+        manifest: Manifest,
+        changed: Vec<(crate::graph::Stored, Vec<f32>)>,
+    ) -> Result<Self> {
+        let Weights::Stored(tensors) = &self.weights else { unreachable!("only stored models are trained") };
+        let mut tensors = Tensors(tensors.0.clone());
+        tensors.0.extend(
+            changed
+                .into_iter()
+                .map(|(tensor, values)| (tensor.key, super::tensors::Located::owning(tensor.shape, values))),
+        );
+        Self::new(manifest, tensors, None)
+    }
+
     /// The built-in model. It knows only triangles, circles and squares.
     pub fn shapes() -> Self {
         let mut file = Self::from_bytes(&SHAPES.0).expect("a test opens the built-in model");
@@ -159,7 +176,10 @@ impl ModelFile {
         ];
         let fields = fields.map(|(name, value)| (name.to_owned(), value.to_owned()));
         let header = Metadata::new(Some(fields.into()), entries).expect("sizes were checked");
-        let mut header = serde_json::to_vec(&header).expect("plain data");
+        // The fields are in a hash map. Sorted, the same model always gives the same bytes.
+        let mut header = serde_json::to_value(&header).expect("plain data");
+        header.sort_all_objects();
+        let mut header = header.to_string().into_bytes();
         header.resize(header.len().next_multiple_of(8), b' ');
         write(&[&[&(header.len() as u64).to_le_bytes()[..], &header][..], &blocks].concat())
     }

@@ -22,6 +22,17 @@ pub struct Located {
 }
 
 impl Located {
+    #[cfg(feature = "train")]
+    pub fn owning(shape: Vec<usize>, values: Vec<f32>) -> Self {
+        struct Values(Vec<f32>);
+        impl AsRef<[u8]> for Values {
+            fn as_ref(&self) -> &[u8] {
+                bytemuck::cast_slice(&self.0)
+            }
+        }
+        Self { shape, range: 0..4 * values.len(), block: Arc::new(Values(values)) }
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &(*self.block).as_ref()[self.range.clone()]
     }

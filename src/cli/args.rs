@@ -23,6 +23,8 @@ pub enum Command {
     Export(ExportArgs),
     /// Score a model, or a results file, against COCO annotations or a YOLO dataset
     Eval(EvalArgs),
+    /// Teach a model your own classes, from COCO annotations or a YOLO dataset
+    Train(crate::train::TrainArgs),
     /// Turn a Pix2Seq checkpoint or a DETR folder into one file
     Convert {
         folder: PathBuf,

@@ -10,6 +10,7 @@ mod models;
 mod report;
 mod run;
 mod terminal;
+mod train;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -77,6 +78,7 @@ fn execute(command: Command) -> Result<bool> {
         Command::Export(args) => return export::export(args),
         Command::Doctor { device } => return devices::doctor(device),
         Command::Eval(args) => eval::eval(args)?,
+        Command::Train(args) => train::train(args)?,
         Command::Convert { folder, output, labels, policy } => {
             models::convert(&folder, &output, labels.as_deref(), policy.overwrite)?
         }

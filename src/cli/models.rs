@@ -19,14 +19,17 @@ pub fn find(name: &Path) -> Option<Published> {
 
 pub fn resolve(model: &Path) -> Result<ModelFile> {
     let mut bar = None;
-    let progress = |progress: Progress| match progress {
+    Ok(ModelFile::resolve(model, |progress| show_loading(&mut bar, progress))?)
+}
+
+pub fn show_loading(bar: &mut Option<indicatif::ProgressBar>, progress: Progress) {
+    match progress {
         Progress::Downloaded(done, total) => {
             bar.get_or_insert_with(|| download_bar(total)).set_position(done)
         }
         Progress::Status(line) => status(line),
         _ => {}
-    };
-    Ok(ModelFile::resolve(model, progress)?)
+    }
 }
 
 impl ModelArgs {

@@ -8,10 +8,11 @@ use pix2seq_wgpu::Error;
 use pix2seq_wgpu::dataset::printable;
 
 /// Names that appear in the library's messages, and the flags to print in their place.
-const FLAGS: [(&str, &str); 17] = [
+const FLAGS: [(&str, &str); 23] = [
     ("a `ClassMap`", "--map CATEGORY=CLASS"),
     ("the model `shapes`", "--model shapes"),
     ("the model `detr-resnet-50`", "--model detr-resnet-50"),
+    ("`batch`", "--batch"),
     ("`boxes`", "--box"),
     ("`classes`", "--classes"),
     ("`confidence`", "--conf"),
@@ -19,13 +20,18 @@ const FLAGS: [(&str, &str); 17] = [
     ("`greedy`", "--greedy"),
     ("`max_objects`", "--max-objects"),
     ("`overlap`", "--overlap"),
+    ("`overwrite`", "--overwrite"),
+    ("`rate`", "--rate"),
     ("`samples`", "--samples"),
     ("`seed`", "--seed"),
+    ("`steps`", "--steps"),
     ("`stop_early`", "--stop-early"),
     ("`temperature`", "--temperature"),
     ("`tile`", "--tile"),
     ("`top_k`", "--top-k"),
     ("`top_p`", "--top-p"),
+    ("`validate`", "--validate"),
+    ("`validate_images`", "--validate-images"),
 ];
 
 pub fn status(line: impl AsRef<str>) {
@@ -80,6 +86,14 @@ pub fn picture_bar(count: Option<usize>) -> ProgressBar {
         Some(count) => bar(Some(count as u64), "{wide_bar} {pos}/{len} pictures, {rate}/s, {eta} left"),
         None => bar(None, "{pos} pictures, {rate}/s"),
     }
+}
+
+pub fn step_bar(done: usize, steps: usize) -> ProgressBar {
+    let bar =
+        bar(Some(steps as u64), "{wide_bar} {pos}/{len} steps, {msg}, {eta} left").with_position(done as u64);
+    // The steps of an earlier run took none of this one's time.
+    bar.reset_eta();
+    bar
 }
 
 pub fn download_bar(bytes: u64) -> ProgressBar {

@@ -32,7 +32,7 @@ pub enum Kind {
 }
 
 /// A picture.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Entry {
     /// A number or a text.
     pub id: Value,
@@ -89,13 +89,14 @@ pub fn extent(points: impl Iterator<Item = [f64; 2]>) -> Option<[f64; 4]> {
     Some([x0, y0, x1 - x0, y1 - y0])
 }
 
+pub fn is_yolo(path: &Path) -> bool {
+    path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
+}
+
 impl Collection {
     /// Reads COCO, JSON Lines or a YOLO `data.yaml`, taking only the fields that the task needs.
     pub fn open(path: &Path, task: Task) -> Result<Self> {
-        if path
-            .extension()
-            .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"))
-        {
+        if is_yolo(path) {
             #[cfg(feature = "datasets")]
             return super::yolo::read(path);
             #[cfg(not(feature = "datasets"))]

@@ -4,6 +4,8 @@
 //! [`Results::add`]: both are matched to the annotations in the same way. Then call [`Annotations::score`].
 
 mod annotations;
+#[cfg(feature = "train")]
+mod examples;
 mod mistakes;
 mod results;
 mod score;

@@ -11,6 +11,8 @@ mod write;
 use std::path::{Path, PathBuf};
 
 pub use read::read;
+#[cfg(feature = "train")]
+pub use read::read_training;
 pub use write::Yolo;
 
 /// Where Ultralytics looks for the labels of the pictures in a folder: its last `images` becomes `labels`.

@@ -66,11 +66,7 @@ pub fn pass(model: &Pix2Seq, decoding: Decoding) -> Graph {
     let state = State::new(g, decoding.sequences(), decoding.length);
     let x = layers(g, model, decoding, state);
     let x = layer_norm(g, x, "decoder/output_ln", Compact);
-    let bias = match model.output_bias {
-        true => Weight::vector("decoder/ar_decoder.Soutp_bias".to_owned(), model.vocabulary),
-        false => Weight::zeros(1, model.vocabulary),
-    };
-    let logits = g.matmul(x, Linear { weight: embedding(model, "outp"), bias }).store(Full);
+    let logits = g.matmul(x, output_layer(model)).store(Full);
     g.output(LOGITS, logits);
     g.ops.push(Op::Sample(state.sample(logits)));
     graph
@@ -106,6 +102,15 @@ fn layers(g: &mut Graph, model: &Pix2Seq, decoding: Decoding, state: State) -> T
         x = mlp(g, x, &format!("{name}/mlp"), stack.hidden);
     }
     x
+}
+
+/// From the last hidden state to the logits.
+pub fn output_layer(model: &Pix2Seq) -> Linear {
+    let bias = match model.output_bias {
+        true => Weight::vector("decoder/ar_decoder.Soutp_bias".to_owned(), model.vocabulary),
+        false => Weight::zeros(1, model.vocabulary),
+    };
+    Linear { weight: embedding(model, "outp"), bias }
 }
 
 fn embedding(model: &Pix2Seq, side: &str) -> Weight {

@@ -50,12 +50,16 @@ impl Frame {
 /// Scales a region to fit `[height, width]`, and pads below and to the right.
 pub fn letterbox(picture: &RgbImage, region: Region, size: [usize; 2]) -> (Vec<f32>, Frame) {
     let frame = Frame::fitting(region.size, size);
-    let resized = resize(picture, region, frame.resized);
+    (pad(&resize(picture, region, frame.resized), frame.resized[0] as usize, size), frame)
+}
+
+/// Pads rows of `width` pixels to `[height, width]`, below and to the right.
+pub fn pad(resized: &[f32], width: usize, size: [usize; 2]) -> Vec<f32> {
     let mut pixels = vec![PADDING; size[0] * size[1] * 3];
-    for (out, row) in pixels.chunks_mut(size[1] * 3).zip(resized.chunks(frame.resized[0] as usize * 3)) {
+    for (out, row) in pixels.chunks_mut(size[1] * 3).zip(resized.chunks(width * 3)) {
         out[..row.len()].copy_from_slice(row);
     }
-    (pixels, frame)
+    pixels
 }
 
 /// Bilinear with antialiasing, to `[width, height]` values from 0 to 1.

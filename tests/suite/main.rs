@@ -22,6 +22,7 @@ mod shapes;
 mod stored;
 mod support;
 mod tiles;
+mod training;
 mod video;
 mod video_datasets;
 mod yolo;

@@ -11,6 +11,7 @@ use crate::error::ensure;
 use crate::{Error, Result, Task};
 
 /// A COCO annotation file or a YOLO dataset, read for one task.
+#[derive(Clone)]
 pub struct Annotations {
     pub(super) task: Task,
     pub(super) pictures: Vec<Entry>,
@@ -19,7 +20,7 @@ pub struct Annotations {
     /// A whole number for each picture's id, and for each category's.
     pub(super) image_numbers: Vec<u64>,
     pub(super) category_numbers: Vec<u64>,
-    notes: Vec<String>,
+    pub(super) notes: Vec<String>,
 }
 
 /// The ids themselves if they are whole numbers, and else their ranks, since their order breaks ties between scores.
@@ -41,7 +42,7 @@ impl Annotations {
         Self::new(Collection::open(path, task)?, task).map_err(Error::within(path))
     }
 
-    fn new(collection: Collection, task: Task) -> Result<Self> {
+    pub(super) fn new(collection: Collection, task: Task) -> Result<Self> {
         let Collection { mut pictures, classes, mut objects, kind, mut notes } = collection;
         ensure!(kind != Kind::List, Dataset, "this is a list of results, and not COCO annotations");
         let is_scorable = objects.iter().any(|object| object.has(task));

@@ -39,6 +39,23 @@ fn text(value: &Yaml) -> Option<String> {
     }
 }
 
+/// One text, or a list of them.
+fn texts(value: &Yaml) -> Vec<String> {
+    value.as_vec().map_or(std::slice::from_ref(value), Vec::as_slice).iter().filter_map(text).collect()
+}
+
+fn document(source: &str) -> Result<Yaml> {
+    let documents =
+        YamlLoader::load_from_str(source).map_err(|error| Error::Dataset(format!("bad YAML: {error}")))?;
+    Ok(documents.into_iter().next().unwrap_or(Yaml::Null))
+}
+
+/// What `train` names: folders of pictures, or files that list them.
+#[cfg(feature = "train")]
+pub fn training_entries(path: &Path) -> Result<Vec<String>> {
+    Ok(texts(&document(&read_text(path)?)?["train"]))
+}
+
 fn names(value: &Yaml) -> Option<Vec<String>> {
     let Some(numbered) = value.as_hash() else { return value.as_vec()?.iter().map(text).collect() };
     let entry = |(number, name)| Some((text(number)?.parse().ok()?, text(name)?));
@@ -64,14 +81,10 @@ impl Config {
     }
 
     fn parse(source: &str) -> Result<Self> {
-        let documents = YamlLoader::load_from_str(source)
-            .map_err(|error| Error::Dataset(format!("bad YAML: {error}")))?;
-        let yaml = documents.first().unwrap_or(&Yaml::Null);
+        let yaml = document(source)?;
         let names = names(&yaml["names"]).unwrap_or_default();
         ensure!(!names.is_empty(), Dataset, "`names` should list the classes, or number them from 0");
-        let val = if yaml["val"].is_badvalue() { &yaml["validation"] } else { &yaml["val"] };
-        let val =
-            val.as_vec().map_or(std::slice::from_ref(val), Vec::as_slice).iter().filter_map(text).collect();
+        let val = texts(if yaml["val"].is_badvalue() { &yaml["validation"] } else { &yaml["val"] });
         let pose = match [0, 1].map(|place| yaml["kpt_shape"][place].as_i64()) {
             [Some(points @ 1..=10_000), Some(numbers @ 2..=3)] => Some([points as usize, numbers as usize]),
             _ if yaml["kpt_shape"].is_badvalue() => None,

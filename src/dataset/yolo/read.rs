@@ -1,4 +1,4 @@
-//! Reads a dataset's `val` pictures, finding them and their labels as Ultralytics does.
+//! Reads a dataset's `val` or `train` pictures, finding them and their labels as Ultralytics does.
 
 use std::path::{Path, PathBuf};
 
@@ -17,11 +17,21 @@ use crate::{Error, Result};
 
 pub fn read(path: &Path) -> Result<Collection> {
     let config = Config::open(path)?;
+    read_split(path, &config, "val", &config.val)
+}
+
+#[cfg(feature = "train")]
+pub fn read_training(path: &Path) -> Result<Collection> {
+    read_split(path, &Config::open(path)?, "train", &super::config::training_entries(path)?)
+}
+
+/// `entries` are what `data.yaml` has under the key `split`.
+fn read_split(path: &Path, config: &Config, split: &str, entries: &[String]) -> Result<Collection> {
     let home = resolved(&path.with_file_name("."));
-    let mut files = pictures(&config, &home).map_err(Error::within(path))?;
+    let mut files = pictures(config, split, entries, &home).map_err(Error::within(path))?;
     files.sort_unstable();
     files.dedup();
-    let labelled: Vec<_> = files.par_iter().map(|file| objects(file, &config)).collect();
+    let labelled: Vec<_> = files.par_iter().map(|file| objects(file, config)).collect();
     let class = |(number, name): (usize, &String)| Class::new(number.into(), Some(name.clone()));
     let mut collection =
         Collection { classes: config.names.iter().enumerate().map(class).collect(), ..Collection::default() };
@@ -37,17 +47,22 @@ pub fn read(path: &Path) -> Result<Collection> {
 }
 
 /// `home` is the folder of `data.yaml`.
-fn pictures(config: &Config, home: &Path) -> Result<Vec<PathBuf>> {
-    ensure!(!config.val.is_empty(), Dataset, "`val` should name the pictures to score");
+fn pictures(config: &Config, split: &str, entries: &[String], home: &Path) -> Result<Vec<PathBuf>> {
+    ensure!(
+        !entries.is_empty(),
+        Dataset,
+        "`{split}` should name the pictures to {}",
+        if split == "val" { "score" } else { "train on" }
+    );
     // `path` may be another machine's, and Roboflow starts each folder with a `../` too many.
     let stated = config.path.iter().flat_map(|path| [home.join(path), path.into()]);
     let (roots, mut files): (Vec<_>, _) = (stated.chain([home.to_owned()]).collect(), vec![]);
-    for entry in config.val.iter().map(|entry| entry.replace('\\', "/")) {
+    for entry in entries.iter().map(|entry| entry.replace('\\', "/")) {
         let places =
             roots.iter().flat_map(|root| [root.join(&entry), root.join(entry.trim_start_matches("../"))]);
         let place = places.into_iter().find(|place| place.exists()).map(|place| resolved(&place));
         let place =
-            place.ok_or_else(|| Error::Dataset(format!("`val` names {entry}, which is not there")))?;
+            place.ok_or_else(|| Error::Dataset(format!("`{split}` names {entry}, which is not there")))?;
         if place.is_dir() {
             let found: Result<Vec<_>, _> = find(&[place], None).into_iter().collect();
             files.extend(
