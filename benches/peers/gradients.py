@@ -22,7 +22,11 @@ from safetensors.numpy import load_file, save_file
 from torch import Tensor
 
 FIXTURES = Path(__file__).resolve().parents[2] / "tests/fixtures"
-MODELS = {"shapes": "shapes/checkpoint", "resnet-2022": "small/resnet-2022", "vit-options-2023": "small/vit-options-2023"}
+MODELS = {
+    "shapes": "shapes/checkpoint",
+    "resnet-2022": "small/resnet-2022",
+    "vit-options-2023": "small/vit-options-2023",
+}
 SUMS, LENGTH, RATE, STEPS = 61, 40, 1e-3, 4
 
 

@@ -123,7 +123,7 @@ impl SimdOp for Weigh<'_> {
 }
 
 #[inline(always)]
-fn weight<I: Isa>(isa: I, below_peak: I::F32, scale: f32) -> I::F32 {
+pub fn weight<I: Isa>(isa: I, below_peak: I::F32, scale: f32) -> I::F32 {
     let ops = isa.f32();
     let (score, lowest) = (ops.mul(below_peak, ops.splat(scale)), ops.splat(LOWEST_SCORE));
     // Unlike a maximum, this keeps a NaN on every instruction set.

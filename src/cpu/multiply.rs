@@ -67,6 +67,18 @@ pub fn multiply<E: Element>(
     epilogue: Epilogue,
     out: &mut [&mut [f32]],
 ) {
+    multiply_as::<E, false>(x, weight, depth, first_column, epilogue, out);
+}
+
+/// The same, but if `TRANSPOSED`, `x` has a row for each step of the depth and a column for each row of `out`.
+pub fn multiply_as<E: Element, const TRANSPOSED: bool>(
+    x: Rows,
+    weight: Panels<E>,
+    depth: Range<usize>,
+    first_column: usize,
+    epilogue: Epilogue,
+    out: &mut [&mut [f32]],
+) {
     let (layout, columns) = (weight.layout, out[0].len());
     let step = depth.len().div_ceil(depth.len().div_ceil(PIECE_DEPTH).max(1)).max(1);
     let pieces = depth.clone().step_by(step).flat_map(|start| {
@@ -84,12 +96,12 @@ pub fn multiply<E: Element>(
         let epilogue =
             Epilogue { accumulates, ..if rows.end == depth.end { epilogue } else { Epilogue::default() } };
         let columns = column..columns.min(column + layout.panel);
-        Piece { x, weight, next, depth: rows, columns, epilogue, out }.dispatch();
+        Piece::<E, TRANSPOSED> { x, weight, next, depth: rows, columns, epilogue, out }.dispatch();
     }
 }
 
 /// Some rows of one panel, times all the rows of `x`.
-struct Piece<'a, 'b, E> {
+struct Piece<'a, 'b, E, const TRANSPOSED: bool> {
     x: Rows<'a>,
     weight: &'a [E],
     /// The piece after this one, which is fetched into the cache meanwhile.
@@ -100,7 +112,7 @@ struct Piece<'a, 'b, E> {
     out: &'a mut [&'b mut [f32]],
 }
 
-impl<E: Element> SimdOp for Piece<'_, '_, E> {
+impl<E: Element, const TRANSPOSED: bool> SimdOp for Piece<'_, '_, E, TRANSPOSED> {
     type Output = ();
 
     #[inline(always)]
@@ -112,7 +124,7 @@ impl<E: Element> SimdOp for Piece<'_, '_, E> {
     }
 }
 
-impl<E: Element> Piece<'_, '_, E> {
+impl<E: Element, const TRANSPOSED: bool> Piece<'_, '_, E, TRANSPOSED> {
     /// Divides the rows into tiles of nearly equal height. A very short tile would have too few independent sums to
     /// hide the latency of a multiply-add.
     #[inline(always)]
@@ -147,8 +159,12 @@ impl<E: Element> Piece<'_, '_, E> {
         let (width, depth) = (VECTORS * ops.len(), self.depth.len());
         let mut sums = [[ops.zero(); VECTORS]; TILE_ROWS];
         let mut x: [&[f32]; TILE_ROWS] = [&[]; TILE_ROWS];
+        let gap = if TRANSPOSED { self.x.stride } else { 1 };
         unrolled!(row in ROWS, {
-            x[row] = &self.x.row(first + row)[self.depth.start..][..depth];
+            x[row] = match TRANSPOSED {
+                true => &self.x.row(self.depth.start)[first + row..][..=(depth - 1) * gap],
+                false => &self.x.row(first + row)[self.depth.start..][..depth],
+            };
             if self.epilogue.accumulates {
                 sums[row] = load(isa, &self.out[first + row][self.columns.clone()]);
             }
@@ -169,8 +185,8 @@ impl<E: Element> Piece<'_, '_, E> {
                 [right[2 * pair], right[2 * pair + 1]] = E::load_pair(isa, &weights[2 * pair * ops.len()..]);
             }
             unrolled!(row in ROWS, {
-                // SAFETY: each row was cut to `depth` values above, and `step` is below that.
-                let left = ops.splat(unsafe { *x[row].get_unchecked(step) });
+                // SAFETY: each row was cut above to hold `depth` values that lie `gap` apart, and `step` is below that.
+                let left = ops.splat(unsafe { *x[row].get_unchecked(step * gap) });
                 for (sum, &right) in sums[row].iter_mut().zip(&right) {
                     *sum = ops.mul_add(left, right, *sum);
                 }
@@ -205,7 +221,7 @@ pub fn rectify<I: Isa>(isa: I, x: I::F32) -> I::F32 {
 
 /// With zeros past the end of `values`.
 #[inline(always)]
-fn load<I: Isa, const VECTORS: usize>(isa: I, values: &[f32]) -> [I::F32; VECTORS] {
+pub fn load<I: Isa, const VECTORS: usize>(isa: I, values: &[f32]) -> [I::F32; VECTORS] {
     let ops = isa.f32();
     let mut loaded = [ops.zero(); VECTORS];
     for (index, vector) in loaded.iter_mut().enumerate() {

@@ -4,8 +4,11 @@ mod attention;
 mod elements;
 mod loss;
 mod norm_gradient;
+mod packing;
 mod product;
 mod rows;
+mod softmax;
+mod vectors;
 
 use bytemuck::cast_slice;
 

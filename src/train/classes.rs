@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use crate::checkpoint::{Family, Manifest};
 use crate::error::ensure;
-use crate::graph::Stored;
+use crate::graph::{Stored, noise};
 use crate::nets::config::Pix2Seq;
 use crate::nets::decoder::output_layer;
 use crate::tasks::{FIRST_CLASS, Recipes};
@@ -56,7 +56,8 @@ impl Classes {
     /// The model to start from, which only detects.
     ///
     /// A token that was never a target has been trained to be all but impossible, and a low rate would take most of a
-    /// run to undo that. So a new class starts as the mean of those that the model knew.
+    /// run to undo that. So a new class starts as the mean of those that the model knew, plus noise of their size.
+    /// Without the noise new classes would start alike, and take hundreds of steps to come apart.
     pub fn starting_model(&self, model: &ModelFile, net: &Pix2Seq, recipes: &Recipes) -> Result<ModelFile> {
         let (store, known) = (model.store(), model.class_ids());
         let start = |tensor: Stored| {
@@ -65,7 +66,14 @@ impl Classes {
             let mean =
                 |column| known.iter().map(|&id| values[row(id) + column]).sum::<f32>() / known.len() as f32;
             let mean: Vec<_> = (0..width).map(mean).collect();
-            self.new.iter().for_each(|&id| values[row(id)..][..width].copy_from_slice(&mean));
+            let squares: f32 =
+                known.iter().flat_map(|&id| &values[row(id)..][..width]).map(|value| value * value).sum();
+            // Noise that is even from -1 to 1 has a mean square of a third. A bias, of width 1, gets none.
+            let spread = if width > 1 { (3.0 * squares / (known.len() * width) as f32).sqrt() } else { 0.0 };
+            for &id in &self.new {
+                let start = mean.iter().zip(noise(id, width)).map(|(mean, noise)| mean + spread * noise);
+                values.splice(row(id)..row(id) + width, start);
+            }
             (tensor, values)
         };
         // A model without labels does not tell which tokens it was trained on. The first are likely, so they stay.

@@ -45,7 +45,7 @@ impl Course<'_> {
             Some(gpu) => {
                 ((if gpu.large { 2400 << 20 } else { 1000 << 20 }) / total).min(gpu.binding_bytes / largest)
             }
-            None => (std::env::var("TR_MB").map_or(1000, |v| v.parse().unwrap()) << 20) / total,
+            None => (1000 << 20) / total,
         };
         most.max(1)
     }

@@ -1,4 +1,4 @@
-//! The file that lets a run continue: a line of JSON, then each weight with AdamW's two means, then a CRC-64 of it all.
+//! The file that lets a run continue: a line of JSON, then each weight with AdamW's two means, then a checksum.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -44,8 +44,9 @@ pub struct Saved {
     start: usize,
 }
 
+/// Not CRC-64, by which [`Outputs`] tells files apart: all files that end in their own CRC-64 have the same one.
 fn checksum(parts: &[&[u8]]) -> [u8; 8] {
-    let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc64Nvme);
+    let mut digest = crc_fast::Digest::new(crc_fast::CrcAlgorithm::Crc32Iscsi);
     parts.iter().for_each(|part| digest.update(part));
     digest.finalize().to_le_bytes()
 }

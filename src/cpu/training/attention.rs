@@ -1,20 +1,17 @@
-//! Attention over whole sequences, and its gradients. Each task takes one head of one item.
+//! Attention over whole sequences, and its gradients. Each task takes one head of one item, a block of queries at a
+//! time. A block's scores are laid out as [`super::softmax`] describes.
 
 use rayon::prelude::*;
-use rten_simd::{Isa, SimdOp};
+use rten_simd::SimdOp;
 
-use super::product::{add_left_transposed, pack, pack_transposed, with_room};
+use super::packing::{pack, pack_transposed, with_room};
+use super::softmax::{QUERIES, STRIDE, Softmax, SoftmaxGradient};
 use crate::cpu::attention::rows;
-use crate::cpu::head::Weigh;
-use crate::cpu::machine::vectorized;
 use crate::cpu::matmul::column_strips;
-use crate::cpu::multiply::{Epilogue, Rows, TILE_ROWS, multiply};
+use crate::cpu::multiply::{Epilogue, Rows, multiply, multiply_as};
 use crate::cpu::panels::{Layout, Panels};
 use crate::graph::Attention;
 use crate::graph::training::AttentionGradient;
-
-/// The most queries taken at a time; their scores stay in cache.
-const BLOCK: usize = 12 * TILE_ROWS;
 
 /// One head of one item.
 #[derive(Clone, Copy)]
@@ -41,72 +38,43 @@ impl<'a> Head<'a> {
         (self.width as f32).sqrt().recip()
     }
 
-    /// From one row of scores to the next.
-    fn stride(self) -> usize {
-        self.count.next_multiple_of(16) | 16
+    /// Lends `work` some pieces of room. Each holds a block's scores, or the keys or a block's rows laid out either way.
+    fn with_rooms<const N: usize>(self, work: impl FnOnce([&mut [f32]; N])) {
+        let size = Layout::new(self.count.max(QUERIES), self.width).values().max(self.count * STRIDE);
+        with_room(N * size, |room| {
+            let mut pieces = room.chunks_mut(size);
+            work([(); N].map(|()| pieces.next().expect("there are that many")));
+        });
     }
 
-    /// Room for any one of: the keys or values laid out either way, and a block's scores.
-    fn room(self) -> usize {
-        let packed = [Layout::new(self.width, self.count), Layout::new(self.count, self.width)];
-        packed[0].values().max(packed[1].values()).max(BLOCK * self.stride())
-    }
-
-    /// Multiplies `queries` rows by a matrix with a column for each key, for the `seen` first keys.
-    fn against<'b>(
+    /// The dot products of `seen` rows of keys or values with a block's rows, which are laid out in `spare`.
+    fn dots<'b>(
         self,
-        left: Rows,
-        right: Panels<f32>,
-        [queries, seen]: [usize; 2],
-        room: &'b mut [f32],
-    ) -> Vec<&'b mut [f32]> {
-        let mut out: Vec<_> =
-            room.chunks_mut(self.stride()).take(queries).map(|row| &mut row[..seen]).collect();
-        multiply(left, right, 0..self.width, 0, Epilogue::default(), &mut out);
+        keys: Rows,
+        block: Rows,
+        [seen, queries]: [usize; 2],
+        spare: &mut [f32],
+        out: &'b mut [f32],
+    ) -> &'b mut [f32] {
+        let (block, out) = (pack_transposed(block, self.width, queries, spare), &mut out[..seen * STRIDE]);
+        let mut rows: Vec<_> = out.chunks_mut(STRIDE).map(|row| &mut row[..queries]).collect();
+        multiply(keys, block, 0..self.width, 0, Epilogue::default(), &mut rows);
         out
     }
 
-    /// Fills `room` with the softmax of `queries` queries from `first` on. Gives how many keys the last one sees; the
-    /// others' rows are zero up to there.
-    fn softmax(self, keys: Panels<f32>, first: usize, queries: usize, room: &mut [f32]) -> usize {
-        let visible = |query: usize| if self.causal { query + 1 } else { self.count };
-        let seen = visible(first + queries - 1);
-        let rows = self.against(self.queries.from(first, 0), keys, [queries, seen], room);
-        Softmax { rows, visible: visible(first), scale: self.scale() }.dispatch();
-        seen
+    /// The softmax of `queries` queries from `first` on. It has a row for each key that the last of them sees.
+    fn chances<'b>(self, first: usize, queries: usize, spare: &mut [f32], out: &'b mut [f32]) -> &'b [f32] {
+        let seen = if self.causal { first + queries } else { self.count };
+        let scores = self.dots(self.keys, self.queries.from(first, 0), [seen, queries], spare, out);
+        Softmax { scores, queries, first: self.causal.then_some(first), scale: self.scale() }.dispatch();
+        scores
     }
 }
 
-/// The first row has `visible` scores, and each later one has one more, up to its length.
-struct Softmax<'a> {
-    rows: Vec<&'a mut [f32]>,
-    visible: usize,
-    scale: f32,
-}
-
-impl SimdOp for Softmax<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) {
-        for (visible, row) in (self.visible..).zip(self.rows) {
-            let (scores, hidden) = row.split_at_mut(visible.min(row.len()));
-            let scale = Weigh { scores, scale: self.scale }.eval(isa).recip();
-            scores.iter_mut().for_each(|score| *score *= scale);
-            hidden.fill(0.0);
-        }
-    }
-}
-
-/// Divides rows into nearly equal blocks, each with its first row's number.
-fn blocks<T>(rows: &mut [T]) -> impl Iterator<Item = (usize, &mut [T])> {
-    let size = rows.len().div_ceil(rows.len().div_ceil(BLOCK));
-    (0..).step_by(size).zip(rows.chunks_mut(size))
-}
-
-fn parts<const N: usize>(room: &mut [f32]) -> [&mut [f32]; N] {
-    let mut parts = room.chunks_mut(room.len() / N);
-    [(); N].map(|()| parts.next().expect("there are that many"))
+/// For each query, the sum of the keys' `vectors` by its column of `weights`.
+fn mix(weights: &[f32], vectors: Panels<f32>, out: &mut [&mut [f32]]) {
+    let (seen, weights) = (weights.len() / STRIDE, Rows { values: weights, stride: STRIDE });
+    multiply_as::<f32, true>(weights, vectors, 0..seen, 0, Epilogue::default(), out);
 }
 
 pub fn attention(op: &Attention, causal: bool, inputs: [&[f32]; 2], out: &mut [f32]) {
@@ -114,14 +82,10 @@ pub fn attention(op: &Attention, causal: bool, inputs: [&[f32]; 2], out: &mut [f
         let heads = column_strips(out, op.query.width, op.query.width / op.heads);
         heads.into_par_iter().enumerate().for_each(|(head, mut out)| {
             let head = Head::new(op, causal, inputs, item, head);
-            with_room(3 * head.room(), |room| {
-                let [keys, values, chances] = parts(room);
-                let keys = pack_transposed(head.keys, head.width, head.count, keys);
+            head.with_rooms(|[values, spare, chances]| {
                 let values = pack(head.values, head.count, head.width, values);
-                for (first, out) in blocks(&mut out) {
-                    let seen = head.softmax(keys, first, out.len(), chances);
-                    let chances = Rows { values: chances, stride: head.stride() };
-                    multiply(chances, values, 0..seen, 0, Epilogue::default(), out);
+                for (first, out) in (0..).step_by(QUERIES).zip(out.chunks_mut(QUERIES)) {
+                    mix(head.chances(first, out.len(), spare, chances), values, out);
                 }
             });
         });
@@ -149,36 +113,27 @@ pub fn gradient(gradient: &AttentionGradient, [query, pairs, upstream]: [&[f32];
 }
 
 fn head_gradient(head: Head, upstream: Rows, [of_queries, of_keys, of_values]: &mut [Vec<&mut [f32]>; 3]) {
-    of_keys.iter_mut().chain(of_values.iter_mut()).for_each(|row| row.fill(0.0));
-    with_room(5 * head.room(), |room| {
-        let [keys, keys_across, values_across, chances, of_scores] = parts(room);
+    head.with_rooms(|[keys, spare, chances, of_chances]| {
         let keys = pack(head.keys, head.count, head.width, keys);
-        let keys_across = pack_transposed(head.keys, head.width, head.count, keys_across);
-        let values_across = pack_transposed(head.values, head.width, head.count, values_across);
-        for (first, of_queries) in blocks(of_queries) {
-            let (queries, upstream) = (of_queries.len(), upstream.from(first, 0));
-            let seen = head.softmax(keys_across, first, queries, chances);
-            let of_chances = head.against(upstream, values_across, [queries, seen], of_scores);
-            vectorized(
-                #[inline(always)]
-                || {
-                    for (row, chances) in of_chances.into_iter().zip(chances.chunks(head.stride())) {
-                        through_softmax(row, &chances[..seen], head.scale());
-                    }
-                },
-            );
-            let [chances, of_scores] =
-                [&*chances, &*of_scores].map(|values| Rows { values, stride: head.stride() });
-            multiply(of_scores, keys, 0..seen, 0, Epilogue::default(), of_queries);
-            add_left_transposed(of_scores, head.queries.from(first, 0), queries, &mut of_keys[..seen]);
-            add_left_transposed(chances, upstream, queries, &mut of_values[..seen]);
+        // The last block sees every key. Taken first, it starts the keys' sums, and the others add to them.
+        for (done, (block, of_queries)) in of_queries.chunks_mut(QUERIES).enumerate().rev().enumerate() {
+            let (first, queries) = (block * QUERIES, of_queries.len());
+            let (chances, upstream) = (head.chances(first, queries, spare, chances), upstream.from(first, 0));
+            let seen = chances.len() / STRIDE;
+            let gradient = head.dots(head.values, upstream, [seen, queries], spare, of_chances);
+            SoftmaxGradient { gradient, chances, queries, scale: head.scale() }.dispatch();
+            mix(gradient, keys, of_queries);
+
+            let epilogue = Epilogue { accumulates: done > 0, ..Epilogue::default() };
+            let sums = [
+                (&*gradient, head.queries.from(first, 0), &mut *of_keys),
+                (chances, upstream, &mut *of_values),
+            ];
+            for (weights, vectors, out) in sums {
+                let (weights, vectors) =
+                    (Rows { values: weights, stride: STRIDE }, pack(vectors, queries, head.width, spare));
+                multiply(weights, vectors, 0..queries, 0, epilogue, &mut out[..seen]);
+            }
         }
     });
-}
-
-/// Turns the gradient of a softmax's `chances` into that of the scores before they were scaled.
-#[inline(always)]
-fn through_softmax(gradient: &mut [f32], chances: &[f32], scale: f32) {
-    let mean = super::rows::dot(gradient, chances);
-    gradient.iter_mut().zip(chances).for_each(|(value, chance)| *value = scale * chance * (*value - mean));
 }

@@ -1,35 +1,20 @@
 //! Products of two tensors. Both change at every step, so each is laid out for [`multiply`] as it is needed.
 
-use std::cell::RefCell;
-
 use rayon::prelude::*;
 
+use super::packing::{pack, pack_transposed, with_room};
 use crate::cpu::machine::threads_for;
 use crate::cpu::matmul::{BLOCK_ROWS, column_strips};
-use crate::cpu::multiply::{Epilogue, Rows, TILE_ROWS, multiply};
+use crate::cpu::multiply::{Epilogue, Rows, TILE_ROWS, multiply, multiply_as};
 use crate::cpu::panels::{Layout, Panels};
-use crate::cpu::storage::Aligned;
 use crate::graph::training::{Form, Product};
 
-/// The depth that a weight's gradient takes at a time. Both operands' copies then stay in the second-level cache.
-const CHUNK_DEPTH: usize = 128;
+/// The depth that a weight's gradient takes at a time. Both operands' rows then stay in the second-level cache.
+const CHUNK_DEPTH: usize = 256;
 /// The most rows and columns of a weight's gradient in one task.
 const MOST_SIDE: usize = 256;
 /// Values that are worth handing to another thread to lay out.
 const LEAST_PACKED: usize = 8 << 10;
-
-thread_local! {
-    static IDLE_ROOM: RefCell<Vec<Aligned>> = const { RefCell::new(vec![]) };
-}
-
-/// Lends `work` this many values, which hold whatever their last borrower left.
-pub fn with_room<T>(values: usize, work: impl FnOnce(&mut [f32]) -> T) -> T {
-    let idle = IDLE_ROOM.with_borrow_mut(Vec::pop).filter(|room| room.len() >= values);
-    let mut room = idle.unwrap_or_else(|| Aligned::zeros(values));
-    let result = work(&mut room[..values]);
-    IDLE_ROOM.with_borrow_mut(|idle| idle.push(room));
-    result
-}
 
 pub fn product(
     op: Product,
@@ -84,10 +69,11 @@ fn weight_gradient(
     threads: usize,
     out: &mut [f32],
 ) {
-    let strips = columns.div_ceil(MOST_SIDE);
-    let blocks = (rows.div_ceil(MOST_SIDE) * strips).next_multiple_of(threads).div_ceil(strips);
-    let (height, width) =
-        (rows.div_ceil(blocks).next_multiple_of(16), columns.div_ceil(strips).next_multiple_of(16));
+    // Columns are divided first, since tasks that share columns each lay them out.
+    let (panel, blocks) = (Layout::new(depth, columns).panel, rows.div_ceil(MOST_SIDE));
+    let strips = (columns.div_ceil(MOST_SIDE) * blocks).next_multiple_of(threads).div_ceil(blocks);
+    let width = columns.div_ceil(strips).next_multiple_of(panel);
+    let height = rows.div_ceil(blocks.max(threads / columns.div_ceil(width)));
     out.par_chunks_mut(height * columns).enumerate().for_each(|(block, out)| {
         column_strips(out, columns, width).into_par_iter().enumerate().for_each(|(strip, mut out)| {
             add_left_transposed(left.from(0, block * height), right.from(0, strip * width), depth, &mut out);
@@ -96,75 +82,13 @@ fn weight_gradient(
 }
 
 /// `out += leftᵀ · right`, on this thread. Both operands have `depth` rows.
-pub fn add_left_transposed(left: Rows, right: Rows, depth: usize, out: &mut [&mut [f32]]) {
-    // A stride that is a power of two would put every row in the same few sets of the cache.
-    let stride = CHUNK_DEPTH + 16;
-    let (rows, columns) = (out.len(), out[0].len());
-    with_room(rows * stride + Layout::new(CHUNK_DEPTH, columns).values(), |room| {
-        let (turned, packed) = room.split_at_mut(rows * stride);
+fn add_left_transposed(left: Rows, right: Rows, depth: usize, out: &mut [&mut [f32]]) {
+    let (columns, epilogue) = (out[0].len(), Epilogue { accumulates: true, ..Epilogue::default() });
+    with_room(Layout::new(CHUNK_DEPTH, columns).values(), |room| {
         for first in (0..depth).step_by(CHUNK_DEPTH) {
             let steps = CHUNK_DEPTH.min(depth - first);
-            transpose(left.from(first, 0), [steps, rows], turned, stride);
-            let right = pack(right.from(first, 0), steps, columns, packed);
-            let epilogue = Epilogue { accumulates: true, ..Epilogue::default() };
-            multiply(Rows { values: turned, stride }, right, 0..steps, 0, epilogue, out);
+            let right = pack(right.from(first, 0), steps, columns, room);
+            multiply_as::<f32, true>(left.from(first, 0), right, 0..steps, 0, epilogue, out);
         }
     });
-}
-
-/// Lays out `[depth, columns]` as a right-hand matrix. The padding is left as it is, since no stored sum reads it.
-pub fn pack<'a>(source: Rows, depth: usize, columns: usize, room: &'a mut [f32]) -> Panels<'a, f32> {
-    let layout = Layout::new(depth, columns);
-    for first in (0..columns).step_by(layout.panel) {
-        let (panel, used) = (&mut room[layout.span(first, 0..depth)], layout.panel.min(columns - first));
-        for (step, out) in panel.chunks_exact_mut(layout.width(first)).enumerate() {
-            // Copies of a fixed length are inlined, where others would each call `memcpy`.
-            let ((runs, rest), (from, from_rest)) =
-                (out[..used].as_chunks_mut::<8>(), source.row(step)[first..][..used].as_chunks::<8>());
-            runs.iter_mut().zip(from).for_each(|(run, from)| *run = *from);
-            if !rest.is_empty() {
-                rest.copy_from_slice(from_rest);
-            }
-        }
-    }
-    Panels { values: room, layout }
-}
-
-/// The same, from `[columns, depth]`.
-pub fn pack_transposed<'a>(
-    source: Rows,
-    depth: usize,
-    columns: usize,
-    room: &'a mut [f32],
-) -> Panels<'a, f32> {
-    let layout = Layout::new(depth, columns);
-    for first in (0..columns).step_by(layout.panel) {
-        let (panel, used) = (&mut room[layout.span(first, 0..depth)], layout.panel.min(columns - first));
-        transpose(source.from(first, 0), [used, depth], panel, layout.width(first));
-    }
-    Panels { values: room, layout }
-}
-
-/// Writes the columns of `source` as rows that start `stride` apart.
-fn transpose(source: Rows, [rows, columns]: [usize; 2], out: &mut [f32], stride: usize) {
-    let [whole_rows, whole_columns] = [rows, columns].map(|count| count / 4 * 4);
-    for row in (0..whole_rows).step_by(4) {
-        let [a, b, c, d] = [0, 1, 2, 3].map(|i| source.row(row + i)[..whole_columns].as_chunks::<4>().0);
-        for (block, (((a, b), c), d)) in a.iter().zip(b).zip(c).zip(d).enumerate() {
-            let out = &mut out[4 * block * stride + row..][..3 * stride + 4];
-            for (i, column) in transposed([*a, *b, *c, *d]).iter().enumerate() {
-                out[i * stride..][..4].copy_from_slice(column);
-            }
-        }
-    }
-    for row in 0..rows {
-        for column in if row < whole_rows { whole_columns } else { 0 }..columns {
-            out[column * stride + row] = source.row(row)[column];
-        }
-    }
-}
-
-#[inline(always)]
-fn transposed(block: [[f32; 4]; 4]) -> [[f32; 4]; 4] {
-    std::array::from_fn(|column| block.map(|row| row[column]))
 }

@@ -9,21 +9,6 @@ use crate::graph::training::Position;
 /// Items that one task of [`sum_items`] adds up. It is fixed, so that the sums do not depend on the number of threads.
 const BLOCK_ITEMS: usize = 128;
 
-/// Keeps eight sums, which the compiler puts in one vector.
-#[inline(always)]
-pub fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let mut sums = [0.0; 8];
-    for (a, b) in a.iter().zip(b) {
-        for lane in 0..8 {
-            sums[lane] += a[lane] * b[lane];
-        }
-    }
-    let rest: f32 = a_rest.iter().zip(b_rest).map(|(a, b)| a * b).sum();
-    let [a, b, c, d] = [sums[0] + sums[4], sums[1] + sums[5], sums[2] + sums[6], sums[3] + sums[7]];
-    (a + c) + (b + d) + rest
-}
-
 #[inline(always)]
 pub fn add(out: &mut [f32], x: &[f32]) {
     out.iter_mut().zip(x).for_each(|(out, x)| *out += x);

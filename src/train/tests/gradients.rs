@@ -136,8 +136,8 @@ fn with_dropout_the_gradient_is_still_the_slope_of_the_loss() {
     let places = 0..learner.weights.len();
     let read = |place| [Part::Value, Part::Gradient].map(|part| learner.read(part, place).unwrap());
     let weights: Vec<_> = places.map(read).collect();
-    let length =
-        weights.iter().flat_map(|[_, gradient]| gradient).map(|slope| slope * slope).sum::<f32>().sqrt();
+    let squares = weights.iter().flat_map(|[_, gradient]| gradient).map(|&slope| f64::from(slope).powi(2));
+    let length = squares.sum::<f64>().sqrt() as f32;
     let [ahead, behind] = [0.01, -0.01].map(|distance| {
         for (place, [values, gradient]) in weights.iter().enumerate() {
             let moved = values.iter().zip(gradient).map(|(value, slope)| value + distance * slope / length);
