@@ -53,6 +53,8 @@ fn of_keys(row: u32, octet: u32) -> array<Octet, 2> {
 
 #set own = "keys" if owns_keys else "queries"
 #set other = "queries" if owns_keys else "keys"
+// The other side's rows stay in registers from the dot products to the sums. A key has two sums, and room for fewer.
+#set few = 2 if owns_keys else 4
 #set held = range(head_width // 8 // (threads // rows))
 fn run(group: u32) {
     let blocks = (params.{{ own }} + ROWS - 1u) / ROWS;
@@ -104,11 +106,11 @@ fn run(group: u32) {
 #endif
         workgroupBarrier();
 
-        // Four rows at a time, so that eight chains of multiply-adds hide each other's latency.
-        for (var place = 0u; place < min(TILE, end - start); place += 4u) {
-            var scores = vec4(0.0);
-            var of_chances = vec4(0.0);
-#for i in range(4)
+        // A few rows at a time, so that their chains of multiply-adds hide each other's latency.
+        for (var place = 0u; place < min(TILE, end - start); place += {{ few }}u) {
+            var scores = vec{{ few }}(0.0);
+            var of_chances = vec{{ few }}(0.0);
+#for i in range(few)
             let at{{ i }} = 2u * (place + {{ i }}u) * HEAD_OCTETS;
     #for c in held
             scores[{{ i }}] = add_octet_dot(scores[{{ i }}], own{{ c }}[0], tile[at{{ i }} + octet{{ c }}]);
@@ -117,11 +119,11 @@ fn run(group: u32) {
             scores[{{ i }}] = shuffle_sum(scores[{{ i }}], TEAM);
             of_chances[{{ i }}] = shuffle_sum(of_chances[{{ i }}], TEAM);
 #endfor
-            let others = start + place + vec4(0u, 1u, 2u, 3u);
-            scores = select(vec4(LOWEST), SCORE_SCALE * scores, (others >= vec4(seen.x)) & (others < vec4(seen.y)));
+            let others = start + place + vec{{ few }}({% for i in range(few) %}{{ i }}u, {% endfor %});
+            scores = select(vec{{ few }}(LOWEST), SCORE_SCALE * scores, (others >= vec{{ few }}(seen.x)) & (others < vec{{ few }}(seen.y)));
 #if owns_keys
-            let chances = exp2(scores - vec4({% for i in range(4) %}tile_statistics[place + {{ i }}u].x, {% endfor %}));
-            let expected = vec4({% for i in range(4) %}tile_statistics[place + {{ i }}u].y, {% endfor %});
+            let chances = exp2(scores - vec{{ few }}({% for i in range(few) %}tile_statistics[place + {{ i }}u].x, {% endfor %}));
+            let expected = vec{{ few }}({% for i in range(few) %}tile_statistics[place + {{ i }}u].y, {% endfor %});
 #else
             // The online softmax: until the end, these chances are relative to the highest score so far.
             let top = max(max(peak, max(scores.x, scores.y)), max(scores.z, scores.w));
@@ -134,7 +136,7 @@ fn run(group: u32) {
     #endfor
 #endif
             let of_scores = chances * (of_chances - expected);
-#for i in range(4)
+#for i in range(few)
     #for c in held
             sum{{ c }} += of_scores[{{ i }}] * tile[at{{ i }} + octet{{ c }}];
         #if owns_keys

@@ -121,7 +121,7 @@ pub fn run(settings: &Settings, device: &Device, listener: &mut Listener) -> Res
         if run.history.steps() > 0 || outcome.is_ok() { run.report([&log, &plot]) } else { Ok(()) };
     let model = outcome?.then(|| settings.output.clone());
     reported?;
-    if model.is_some() && run.saved.is_some() && run.outputs.owns(&run.state.path) {
+    if model.is_some() && run.outputs.owns(&run.state.path) {
         std::fs::remove_file(&run.state.path).map_err(Error::io(&run.state.path))?;
     }
     let (History { losses, ap, .. }, (count, seconds)) = (run.history, run.timed);

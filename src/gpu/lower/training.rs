@@ -4,7 +4,7 @@ use super::{Lowering, about, placement, slot_as};
 use crate::gpu::defines::Define;
 use crate::gpu::launch::{Element, Launch, Source};
 use crate::gpu::layout::octets;
-use crate::gpu::variants::Capabilities;
+use crate::gpu::variants::{Capabilities, Variant};
 use crate::graph::Tensor;
 use crate::graph::training::{AdamW, AttentionGradient, Dropout, Form, NormGradient, Product, Training};
 
@@ -101,7 +101,12 @@ impl Lowering<'_> {
     fn product(&mut self, op: Product) -> Launch {
         let (rows, depth, columns) = (op.out.rows(), op.depth(), op.out.channels);
         let site = format!("product {:?} {}x{}x{columns}", op.form, about(rows), about(depth));
-        let choice = self.choose(site, self.target.capabilities.tiles(rows, columns, false));
+        let mut tiles = self.target.capabilities.tiles(rows, columns, false);
+        if self.target.capabilities.few_registers && op.form == Form::LeftTransposed {
+            // A thread of a smaller workgroup gathers twice as many values at a time, and would spill registers.
+            tiles.retain(|tile| matches!(tile, Variant::Tile(tile) if tile.threads() == THREADS));
+        }
+        let choice = self.choose(site, tiles);
         let mut launch = self
             .tiled(choice.1, rows, columns)
             .define(Define::Operands { form: op.form })
@@ -121,7 +126,9 @@ impl Lowering<'_> {
     }
 
     fn norm_gradient(&self, op: NormGradient) -> Launch {
-        let launch = Launch::new("training/norm_gradient", 64, op.shares.batch)
+        // A thread has registers for one octet of each of the seven rows that it holds.
+        let threads = row_octets(op.x).next_power_of_two().clamp(64, THREADS);
+        let launch = Launch::new("training/norm_gradient", threads, op.shares.batch)
             .subgroups(self.target.capabilities)
             .define(Define::norm(op.x.channels, op.epsilon))
             .params(&[("rows", op.x.rows()), ("block_rows", NormGradient::BLOCK_ROWS)])
@@ -144,7 +151,7 @@ impl Lowering<'_> {
         let shares =
             |team: &usize| capabilities.subgroups && head_width >= 16 * team && head_width % (8 * team) == 0;
         let team = [4, 2].into_iter().find(shares).unwrap_or(1);
-        // At most 8 KiB, and a multiple of the four rows that the kernel takes at a time.
+        // At most 8 KiB, and a multiple of the rows that the kernel takes at a time.
         let tile_rows = (1024 / head_width).min(32) / 4 * 4;
 
         let [queries, keys] = [(false, op.queries()), (true, keys.tokens())].map(|(owns_keys, owned)| {

@@ -126,6 +126,8 @@ fn vit_options_2023() {
 /// PyTorch would drop other values, so this compares the gradient with the loss's own slope along it.
 #[test]
 fn with_dropout_the_gradient_is_still_the_slope_of_the_loss() {
+    // Over a longer distance the loss curves, and over a shorter one its rounding shows.
+    const DISTANCE: f32 = 0.003;
     let (file, expected, examples) = lesson("vit-options-2023");
     let mut learner = learner(&file, On::Cpu, 0.3);
     let mean_loss = |learner: &mut Learner| {
@@ -138,12 +140,17 @@ fn with_dropout_the_gradient_is_still_the_slope_of_the_loss() {
     let weights: Vec<_> = places.map(read).collect();
     let squares = weights.iter().flat_map(|[_, gradient]| gradient).map(|&slope| f64::from(slope).powi(2));
     let length = squares.sum::<f64>().sqrt() as f32;
-    let [ahead, behind] = [0.01, -0.01].map(|distance| {
+    let [ahead, behind] = [DISTANCE, -DISTANCE].map(|distance| {
         for (place, [values, gradient]) in weights.iter().enumerate() {
             let moved = values.iter().zip(gradient).map(|(value, slope)| value + distance * slope / length);
             learner.write(Part::Value, place, &Vec::from_iter(moved)).unwrap();
         }
         mean_loss(&mut learner)
     });
-    assert_close("the slope", &[(ahead - behind) / 0.02], &[length / total_weight(&examples)], 2e-3);
+    assert_close(
+        "the slope",
+        &[(ahead - behind) / (2.0 * DISTANCE)],
+        &[length / total_weight(&examples)],
+        2e-3,
+    );
 }

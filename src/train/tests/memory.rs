@@ -42,7 +42,7 @@ fn the_default_model_plans_for_under_3_gb() {
 }
 
 #[test]
-#[ignore = "allocates 3 GB, and runs eight 640-pixel pictures; tools/test full-size"]
+#[ignore = "allocates 3 GB, and runs eight 640-pixel pictures; docs/testing.md has the command"]
 fn the_default_model_allocates_under_4_gb_with_validation() {
     let file = ModelFile::generated("resnet-640").unwrap();
     let together = even_share(32, course(&file).most_pictures(Some(LARGE)));

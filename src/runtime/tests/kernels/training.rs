@@ -22,7 +22,7 @@ fn deep_products() {
 
 #[test]
 fn norm_gradient() {
-    let cases = [(1, 96, false), (33, 96, true), (17, 524, true)];
+    let cases = [(1, 96, false), (33, 96, true), (17, 2060, true)];
     check_each(
         cases.map(|(rows, width, adds)| Case::norm_gradient(rows, width, adds)),
         with_and_without_subgroups,
