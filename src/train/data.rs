@@ -10,7 +10,7 @@ use crate::checksum::checksum;
 use crate::dataset::eval::Annotations;
 use crate::error::ensure;
 use crate::files::resolved;
-use crate::{Result, Task};
+use crate::{Error, Result, Task};
 
 /// One picture in this many is held back for validation, up to [`MOST_HELD_BACK`].
 const HELD_BACK_ONE_IN: usize = 10;
@@ -136,10 +136,10 @@ fn given_validation(
     let open = |path: &Path| {
         let mut annotations = Annotations::open(path, Task::Detect)?;
         let folder = settings.validate_images.as_deref().or(settings.images.as_deref());
+        let advice = |cause: String| cause.replace("`folder`", "`validate_images`");
         let paths = annotations.locate(folder, usize::MAX).map_err(|error| match error {
-            crate::Error::Dataset(cause) => {
-                crate::Error::Dataset(cause.replace("`folder`", "`validate_images`"))
-            }
+            Error::Dataset(cause) => Error::Dataset(advice(cause)),
+            Error::Options(cause) => Error::Options(advice(cause)),
             other => other,
         })?;
         Result::Ok(Validation { annotations, paths })

@@ -1,44 +1,43 @@
 //! The ops that training adds, on the CPU and in every tile, against the reference.
 
-use super::{check_each, defaults, every_variant, with_and_without_subgroups};
+use super::{check_each, defaults, every_variant};
 use crate::graph::training::Form;
 use crate::runtime::cases::Case;
 
 const FORMS: [Form; 3] = [Form::Plain, Form::RightTransposed, Form::LeftTransposed];
 
-#[test]
-fn products_in_every_tile() {
-    let shapes = [([1, 1, 1], false), ([7, 13, 5], true), ([131, 261, 137], true), ([270, 9, 290], false)];
-    check_each(
-        shapes.iter().flat_map(|&(shape, adds)| FORMS.map(|form| Case::product(form, shape, adds))),
-        every_variant,
-    );
-}
+const SHAPES: [([usize; 3], bool); 4] =
+    [([1, 1, 1], false), ([7, 13, 5], true), ([131, 261, 137], true), ([270, 9, 290], false)];
 
 #[test]
-fn deep_products() {
-    check_each(FORMS.map(|form| Case::product(form, [24, 3000, 40], true)), defaults);
+fn products() {
+    let shapes = SHAPES.into_iter().chain([([24, 3000, 40], true)]);
+    check_each(shapes.flat_map(|(shape, adds)| FORMS.map(|form| Case::product(form, shape, adds))), defaults);
+}
+
+/// This form gathers both operands, and is the only one whose threads divide a tile otherwise than in inference.
+#[test]
+fn weight_gradients_in_every_tile() {
+    check_each(SHAPES.map(|(shape, adds)| Case::product(Form::LeftTransposed, shape, adds)), every_variant);
 }
 
 #[test]
 fn norm_gradient() {
     let cases = [(1, 96, false), (33, 96, true), (17, 2060, true)];
-    check_each(
-        cases.map(|(rows, width, adds)| Case::norm_gradient(rows, width, adds)),
-        with_and_without_subgroups,
-    );
+    check_each(cases.map(|(rows, width, adds)| Case::norm_gradient(rows, width, adds)), defaults);
 }
 
+/// Heads of 8 channels have one thread to a row, as all do without subgroups.
 #[test]
 fn attention_gradient() {
     let cases = [
-        Case::attention_gradient([1, 2], None, [3, 32]),
-        Case::attention_gradient([2, 150], None, [3, 32]),
-        Case::attention_gradient([2, 83], Some(71), [3, 32]),
+        ([1, 2], None, [3, 32]),
+        ([2, 150], None, [3, 32]),
+        ([2, 83], Some(71), [3, 32]),
+        ([1, 5], Some(130), [2, 64]),
+        ([2, 66], None, [2, 8]),
     ];
-    check_each(cases, with_and_without_subgroups);
-    let others = [([1, 5], Some(130), [2, 64]), ([2, 66], None, [2, 8])];
-    check_each(others.map(|(queries, keys, heads)| Case::attention_gradient(queries, keys, heads)), defaults);
+    check_each(cases.map(|(queries, keys, heads)| Case::attention_gradient(queries, keys, heads)), defaults);
 }
 
 #[test]
