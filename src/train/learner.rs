@@ -100,6 +100,7 @@ impl Learner {
         }
     }
 
+    /// With a fixed number of examples at a time.
     pub fn running(together: usize, executor: &Executor, store: &dyn Store, course: Course) -> Result<Self> {
         let Derived { gradients, update, weights } = course.derive(together);
         let gradients = block_on(executor.compile(&gradients, None))?;

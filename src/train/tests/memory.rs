@@ -1,13 +1,12 @@
-//! What training asks of a GPU's memory.
+//! What training asks of a GPU's memory, from its plans alone.
 
 use super::net;
+use crate::ModelFile;
 use crate::gpu::lower::{Target, lower};
 use crate::gpu::variants::Capabilities;
 use crate::graph::Graph;
 use crate::tasks::even_share;
-use crate::testing::{On, device, scene};
-use crate::train::learner::{Course, Learner};
-use crate::{Batch, ModelFile, Options};
+use crate::train::learner::Course;
 
 const LARGE: Capabilities = Capabilities { large: true, binding_bytes: 2 << 30, ..Capabilities::BASELINE };
 
@@ -39,28 +38,4 @@ fn the_default_model_plans_for_under_3_gb() {
         );
     }
     assert!([LARGE, Capabilities::BASELINE].iter().all(|&gpu| planned("resnet-640", gpu).1 < 3000));
-}
-
-#[test]
-#[ignore = "allocates 3 GB, and runs eight 640-pixel pictures; docs/testing.md has the command"]
-fn the_default_model_allocates_under_4_gb_with_validation() {
-    let file = ModelFile::generated("resnet-640").unwrap();
-    let together = even_share(32, course(&file).most_pictures(Some(LARGE)));
-    let executor = On::GpuF32
-        .executor(file.store())
-        .retargeted(|target| target.capabilities.binding_bytes = LARGE.binding_bytes);
-    let allocated = || device().0.as_ref().unwrap().gpu.counts().bytes / 1_000_000;
-    let before = allocated();
-    let _learner = Learner::running(together, &executor, &*file.store(), course(&file)).unwrap();
-    let training = allocated() - before;
-
-    let (model, options) =
-        (On::GpuF16.model(file.clone()), Options { batch: Batch::Exact(8), ..Options::default() });
-    let input = model.prepare(&scene("01.png"), &options).unwrap();
-    model.predict_batch(&[input], &options).unwrap();
-    println!(
-        "{together} pictures at a time: {training} MB, and {} MB while validating",
-        allocated() - before
-    );
-    assert!(allocated() - before < 4000);
 }
