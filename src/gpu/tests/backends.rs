@@ -92,7 +92,8 @@ fn translate_all(
         let has_fixed_lanes = capabilities.cooperative.is_some_and(|c| c.lanes == capabilities.least_lanes);
         assert!(!(has_fixed_lanes && source.contains("coopLoad") && source.contains("@builtin(subgroup")));
 
-        let name = format!("{}-{:08x}.{extension}", kernel.shader, checksum(source.as_bytes()));
+        let name =
+            format!("{}-{:08x}.{extension}", kernel.shader.replace('/', "-"), checksum(source.as_bytes()));
         std::fs::write(folder.join(name), translate(&module, &info, kernel)).unwrap();
     });
 }
