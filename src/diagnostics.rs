@@ -32,6 +32,12 @@ pub struct Adapter {
     pub driver: String,
     /// Whether it only emulates a GPU.
     pub software: bool,
+    /// Whether it is a card of its own, rather than part of the processor.
+    pub discrete: bool,
+    /// Its maker's PCI id, such as `0x10de` for NVIDIA.
+    pub vendor: u32,
+    /// Its place on the PCI bus, such as `0000:3b:00.0`, where the driver tells it.
+    pub pci_address: Option<String>,
 }
 
 /// Best first. A [`DeviceChoice::Index`](crate::DeviceChoice::Index) is a place in this list.
@@ -40,6 +46,9 @@ pub async fn adapters() -> Vec<Adapter> {
         description: gpu::describe(&info),
         driver: format!("{} {}", info.driver, info.driver_info).trim().to_owned(),
         software: gpu::is_software(&info),
+        discrete: info.device_type == wgpu::DeviceType::DiscreteGpu,
+        vendor: info.vendor,
+        pci_address: Some(info.device_pci_bus_id).filter(|address| !address.is_empty()),
     };
     gpu::adapters().await.iter().map(|adapter| summary(adapter.get_info())).collect()
 }

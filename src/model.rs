@@ -21,7 +21,7 @@ pub(crate) use workload::Workload;
 use crate::checkpoint::Family;
 use crate::error::ensure;
 use crate::graph::sequence::MAX_WINDOW;
-use crate::picture::{Frame, Region, check_size, flatten, letterbox};
+use crate::picture::{Frame, Region, Rgb8, Samples, check_size, flatten, letterbox};
 use crate::runtime::{Engine, Executor};
 use crate::{Batch, Detection, Device, Error, ModelFile, Options, Result, Task, cpu, gpu, tasks};
 
@@ -232,7 +232,15 @@ impl Model {
         Ok(Input { picture: options.crops().then(|| picture.into_owned()), ..input })
     }
 
-    fn prepare_region(&self, picture: &RgbImage, region: Region) -> Result<Input> {
+    /// Like [`Model::prepare`], for pixels that something else owns, such as a camera's buffer.
+    pub fn prepare_borrowed(&self, picture: &Rgb8<&[u8]>, options: &Options) -> Result<Input> {
+        check_size(picture.dimensions())?;
+        let input = self.prepare_region(picture, Region::of(picture))?;
+        let copy = || RgbImage::from_raw(picture.width(), picture.height(), picture.to_vec());
+        Ok(Input { picture: options.crops().then(copy).flatten(), ..input })
+    }
+
+    fn prepare_region(&self, picture: &Rgb8<impl Samples>, region: Region) -> Result<Input> {
         let (pixels, frame) = match self.family() {
             Family::Pix2Seq(model, _) => letterbox(picture, region, model.image_size),
             Family::Detr(model) => tasks::detr::prepare(model, picture, region)?,

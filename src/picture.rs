@@ -27,4 +27,4 @@ pub(crate) use find::{common_extensions, has_common_extension};
 pub use find::{find, find_where, is_candidate};
 #[cfg(feature = "train")]
 pub(crate) use resize::pad;
-pub(crate) use resize::{Frame, Region, letterbox, resize};
+pub(crate) use resize::{Frame, Region, Rgb8, Samples, letterbox, resize};

@@ -3,12 +3,17 @@
 use fast_image_resize::images::{TypedImage, TypedImageRef};
 use fast_image_resize::pixels::F32x3;
 use fast_image_resize::{FilterType, ResizeAlg, ResizeOptions, Resizer};
-use image::RgbImage;
+use image::{ImageBuffer, Rgb};
 use rayon::prelude::*;
 
 const PADDING: f32 = 0.3;
 /// Rows that are widened to f32 at a time, so that a large photo is never held that way whole.
 const STRIP: usize = 32;
+
+/// An `RgbImage`, or one that borrows its samples.
+pub type Rgb8<S> = ImageBuffer<Rgb<u8>, S>;
+pub trait Samples: std::ops::Deref<Target = [u8]> + Sync {}
+impl<S: std::ops::Deref<Target = [u8]> + Sync> Samples for S {}
 
 /// Part of a picture; both fields are `[x, y]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +23,7 @@ pub struct Region {
 }
 
 impl Region {
-    pub fn of(picture: &RgbImage) -> Self {
+    pub fn of(picture: &Rgb8<impl Samples>) -> Self {
         Self { corner: [0, 0], size: picture.dimensions().into() }
     }
 }
@@ -48,7 +53,7 @@ impl Frame {
 }
 
 /// Scales a region to fit `[height, width]`, and pads below and to the right.
-pub fn letterbox(picture: &RgbImage, region: Region, size: [usize; 2]) -> (Vec<f32>, Frame) {
+pub fn letterbox(picture: &Rgb8<impl Samples>, region: Region, size: [usize; 2]) -> (Vec<f32>, Frame) {
     let frame = Frame::fitting(region.size, size);
     (pad(&resize(picture, region, frame.resized), frame.resized[0] as usize, size), frame)
 }
@@ -63,7 +68,7 @@ pub fn pad(resized: &[f32], width: usize, size: [usize; 2]) -> Vec<f32> {
 }
 
 /// Bilinear with antialiasing, to `[width, height]` values from 0 to 1.
-pub fn resize(picture: &RgbImage, region: Region, size: [u32; 2]) -> Vec<f32> {
+pub fn resize(picture: &Rgb8<impl Samples>, region: Region, size: [u32; 2]) -> Vec<f32> {
     let ([x, y], [width, height]) = (region.corner.map(|n| n as usize), region.size.map(|n| n as usize));
     let [new_width, new_height] = size.map(|n| n as usize);
     let mut narrowed = vec![0.0; height * new_width * 3];

@@ -1,12 +1,10 @@
 //! DETR's input size, normalisation and boxes, as transformers has them.
 
-use image::RgbImage;
-
 use super::{CONFIDENT, rounded};
 use crate::error::ensure;
 use crate::nets::config::{Detr, MAX_SIDE, Resize};
 use crate::nets::detr::{BOX_LOGITS, CLASS_LOGITS};
-use crate::picture::{Frame, Region, resize};
+use crate::picture::{Frame, Region, Rgb8, Samples, resize};
 use crate::runtime::Session;
 use crate::{Batch, Detection, Error, Labels, Options, Result};
 
@@ -62,7 +60,7 @@ fn by_edges(size: [u32; 2], shortest: f64, longest: f64) -> [u32; 2] {
 
 /// Resizes and normalises a picture. Any padding is left to the graph, and is not in the frame because, as in
 /// transformers, boxes are fractions of the unpadded picture.
-pub fn prepare(model: &Detr, picture: &RgbImage, region: Region) -> Result<(Vec<f32>, Frame)> {
+pub fn prepare(model: &Detr, picture: &Rgb8<impl Samples>, region: Region) -> Result<(Vec<f32>, Frame)> {
     let resized = input_size(model, region.size);
     let room = model.padded.or(matches!(model.resize, Resize::Never {}).then_some([MAX_SIDE; 2]));
     if let ([width, height], Some([most_height, most_width])) = (resized, room) {
