@@ -74,6 +74,36 @@ jobs:
           python3 -m venv target/python && target/python/bin/pip install pycocotools
           target/python/bin/python tools/check_coco.py target/release/pix2seq-wgpu
 
+  python:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable
+      - uses: Swatinem/rust-cache@v2
+      - uses: mamba-org/setup-micromamba@v2
+      # Ray starts only in a network namespace, which Ubuntu does not let a user make by default.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
+      - run: tools/check-python
+
+  # One wheel for each platform serves Python 3.10 and later. pyproject.toml has cibuildwheel's settings.
+  wheels:
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [ubuntu-24.04, ubuntu-24.04-arm, macos-latest, windows-latest]
+    runs-on: ${{ matrix.os }}
+    steps:
+      - uses: actions/checkout@v4
+      - run: rustup update stable
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.13"
+      - run: python -m pip install cibuildwheel && python -m cibuildwheel --output-dir wheels
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.os }}
+          path: wheels/*.whl
+
   published-weights:
     if: github.event_name != 'pull_request'
     runs-on: ubuntu-latest
@@ -86,7 +116,7 @@ jobs:
 
   release:
     if: startsWith(github.ref, 'refs/tags/v')
-    needs: [test, checks, published-weights]
+    needs: [test, checks, python, wheels, published-weights]
     runs-on: ubuntu-latest
     permissions:
       contents: write
@@ -94,6 +124,6 @@ jobs:
       - uses: actions/download-artifact@v4
         with:
           merge-multiple: true
-      - run: gh release create "$GITHUB_REF_NAME" pix2seq-wgpu-*.tar.gz --repo "$GITHUB_REPOSITORY" --draft
+      - run: gh release create "$GITHUB_REF_NAME" pix2seq-wgpu-*.tar.gz ./*.whl --repo "$GITHUB_REPOSITORY" --draft
         env:
           GH_TOKEN: ${{ github.token }}
