@@ -13,6 +13,7 @@ from ._model import Model
 from ._options import Options
 from ._pictures import Picture, find_pictures
 from ._result import Result
+from ._training import Training, train
 
 __version__: str = _native.VERSION
 __all__ = [
@@ -27,7 +28,9 @@ __all__ = [
     "PictureError",
     "Result",
     "Sequence",
+    "Training",
     "VideoError",
     "devices",
     "find_pictures",
+    "train",
 ]

@@ -39,6 +39,14 @@ def quieten_mesa() -> None:
         os.environ.setdefault("NODEVICE_SELECT", "1")
 
 
+def checker_for(device: str | int) -> Path | None:
+    """Gets ready to open a device. The CPU has no driver to check."""
+    if device == "cpu":
+        return None
+    quieten_mesa()
+    return checker()
+
+
 @cache
 def checker() -> Path | None:
     """The command that was installed with this package. A driver that crashes in it leaves Python unharmed."""

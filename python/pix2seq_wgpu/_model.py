@@ -16,7 +16,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from . import _native
-from ._devices import checker, quieten_mesa
+from ._devices import checker_for
 from ._encoded import Encoded
 from ._options import Options
 from ._pictures import Picture, is_many, reduce, reduce_later, to_array
@@ -26,6 +26,13 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _RUNNING: weakref.WeakSet[_native.Lines | _native.Frames] = weakref.WeakSet()
+
+
+def located(model: str | os.PathLike[str]) -> str:
+    """A model's name, or its absolute path."""
+    # `Path("./shapes")` drops its dot, so a `Path` that exists is never taken for a name.
+    is_path = os.path.exists(model) and (not isinstance(model, str) or model not in _native.model_names())
+    return os.path.join(os.getcwd(), model) if is_path else os.fspath(model)
 
 
 class Model:
@@ -49,13 +56,9 @@ class Model:
         precision: Literal["auto", "f16", "f32"] = "auto",
         window: int | None = None,
     ) -> None:
-        # `Path("./shapes")` drops its dot, so a `Path` that exists is never taken for a name.
-        is_path = os.path.exists(model) and (not isinstance(model, str) or model not in _native.model_names())
-        source = os.path.join(os.getcwd(), model) if is_path else os.fspath(model)
+        source = located(model)
         self._arguments = {"model": source, "device": device, "precision": precision, "window": window}
-        if device != "cpu":
-            quieten_mesa()
-        self._native = _native.Model(source, str(device), precision, window, None if device == "cpu" else checker())
+        self._native = _native.Model(source, str(device), precision, window, checker_for(device))
         self._labels, self._has_told_of_crowd = self._native.labels, False
 
     @property

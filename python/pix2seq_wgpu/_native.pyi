@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeAlias, TypedDict, final
 
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ __all__ = [
     "find_pictures",
     "masks",
     "model_names",
+    "train",
     "upright",
     "wait_for_drivers",
 ]
@@ -94,5 +96,8 @@ def adapters() -> str: ...
 def find_pictures(paths: Sequence[_Path]) -> list[str]: ...
 def masks(line: str) -> bytearray: ...
 def model_names() -> list[str]: ...
+def train(
+    keywords: dict[str, Any], checker: _Path | None, progress: Callable[[int, int, float], object]
+) -> tuple[list[float], list[tuple[int, float]], Path, Path]: ...
 def upright(picture: _Picture, line: str, bgr: bool) -> _Rows: ...
 def wait_for_drivers() -> None: ...

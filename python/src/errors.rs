@@ -1,7 +1,9 @@
 //! The library's errors as Python exceptions.
 
 use pix2seq_wgpu::Error;
-use pyo3::exceptions::{PyFloatingPointError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError};
+use pyo3::exceptions::{
+    PyFileExistsError, PyFloatingPointError, PyMemoryError, PyOSError, PyRuntimeError, PyValueError,
+};
 use pyo3::{PyErr, import_exception};
 
 import_exception!(pix2seq_wgpu._errors, DeviceError);
@@ -37,7 +39,8 @@ pub fn raise(error: Error) -> PyErr {
         Error::Download(_) => DownloadError::new_err(message),
         Error::Device(_) | Error::DeviceLost(_) => DeviceError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
-        Error::NonFinite => PyFloatingPointError::new_err(message),
+        Error::Kept { .. } => PyFileExistsError::new_err(message + "; `overwrite` replaces it"),
+        Error::NonFinite | Error::Diverged(_) => PyFloatingPointError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }
 }

@@ -14,6 +14,7 @@ mod model;
 mod options;
 mod pictures;
 mod results;
+mod training;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -59,6 +60,8 @@ mod _native {
     use super::model::Model;
     #[pymodule_export]
     use super::results::{Lines, masks};
+    #[pymodule_export]
+    use super::training::train;
     #[pymodule_export]
     use super::{adapters, find_pictures, model_names};
 

@@ -1,11 +1,11 @@
 //! A model on a device.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use pix2seq_wgpu::dataset::{Contents, Prompts};
 use pix2seq_wgpu::pipeline::{Done, Pipeline, Source};
-use pix2seq_wgpu::{DeviceChoice, Error, Input, ModelFile, Opener, Options, Precision, Progress};
+use pix2seq_wgpu::{Device, DeviceChoice, Error, Input, ModelFile, Opener, Options, Precision, Progress};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -41,9 +41,6 @@ impl Model {
         window: Option<usize>,
         checker: Option<PathBuf>,
     ) -> PyResult<Self> {
-        let choice: DeviceChoice = device
-            .parse()
-            .map_err(|error| PyValueError::new_err(format!("`device` is {device:?}; {error}")))?;
         let precision = match precision {
             "auto" => Precision::Auto,
             "f16" => Precision::F16,
@@ -52,12 +49,10 @@ impl Model {
                 return Err(PyValueError::new_err(format!("`precision` is {other:?}; use auto, f16 or f32")));
             }
         };
-        let opener = checker.into_iter().fold(Opener::default().with_notices(notify), Opener::with_checker);
         // The device comes first, so that asking for one that is absent does not cost a download.
-        let device = background::run(py, choice != DeviceChoice::Cpu, move || {
-            pollster::block_on(opener.open(choice)).map_err(raise)
-        })?;
-        let file = background::run(py, false, move || resolve(&model).map_err(raise))?;
+        let device = open_device(py, device, checker)?;
+        let file =
+            background::run(py, false, move || ModelFile::resolve(&model, tell_of_loading()).map_err(raise))?;
         let model = pix2seq_wgpu::Model::new(file, &device, precision).map_err(raise)?.with_notices(notify);
         let model = window.into_iter().try_fold(model, pix2seq_wgpu::Model::with_window).map_err(raise)?;
         Ok(Self { model: LeakedInForks::new(Arc::new(model)), predictions: Repeated::default() })
@@ -146,17 +141,26 @@ impl Model {
     }
 }
 
-/// Opens a model's file, and tells of each quarter of a download.
-fn resolve(model: &Path) -> Result<ModelFile, Error> {
+pub fn open_device(py: Python, device: &str, checker: Option<PathBuf>) -> PyResult<Device> {
+    let choice: DeviceChoice =
+        device.parse().map_err(|error| PyValueError::new_err(format!("`device` is {device:?}; {error}")))?;
+    let opener = checker.into_iter().fold(Opener::default().with_notices(notify), Opener::with_checker);
+    background::run(py, choice != DeviceChoice::Cpu, move || {
+        pollster::block_on(opener.open(choice)).map_err(raise)
+    })
+}
+
+/// Tells of each quarter of a download.
+pub fn tell_of_loading() -> impl FnMut(Progress) {
     let mut quarters_told = 0;
-    ModelFile::resolve(model, |progress| match progress {
+    move |progress| match progress {
         Progress::Status(line) => notify(line),
         Progress::Downloaded(done, total) if 4 * done / total.max(1) > quarters_told => {
             quarters_told = 4 * done / total.max(1);
             notify(&format!("downloaded {} of {} MB", done / 1_000_000, total / 1_000_000));
         }
         _ => {}
-    })
+    }
 }
 
 fn assign_boxes(pictures: &mut [Given], request: &Request, model: &ModelFile) -> PyResult<()> {
