@@ -34,6 +34,13 @@ jobs:
       - uses: Swatinem/rust-cache@v2
       - if: runner.os == 'Linux'
         uses: mamba-org/setup-micromamba@v2
+      - name: Install ffmpeg
+        run: |
+          case $RUNNER_OS in
+            Linux) sudo apt-get update -qq && sudo apt-get install -y -qq ffmpeg ;;
+            macOS) brew install ffmpeg ;;
+            Windows) choco install -y ffmpeg ;;
+          esac
       - run: tools/test all
       - name: Benchmark
         run: |

@@ -40,7 +40,7 @@ pub fn raise(error: Error) -> PyErr {
         Error::Device(_) | Error::DeviceLost(_) => DeviceError::new_err(message),
         Error::OutOfMemory(_) => PyMemoryError::new_err(message),
         Error::Kept { .. } => PyFileExistsError::new_err(message + "; `overwrite` replaces it"),
-        Error::NonFinite | Error::Diverged(_) => PyFloatingPointError::new_err(message),
+        Error::NonFinite | Error::Training(_) => PyFloatingPointError::new_err(message),
         _ => PyRuntimeError::new_err(message),
     }
 }
