@@ -153,7 +153,8 @@ fn the_best_threshold_and_the_worst_pictures() {
         json!({ "confidence": 0.7, "precision": 0.5, "recall": 2.0 / 3.0, "f1": 4.0 / 7.0 })
     );
     let drawn = pix2seq_wgpu::picture::open(scratch.path("out/worst/01-a.png")).unwrap();
-    assert_eq!([drawn.width(), drawn.height()], [256, 96]);
+    // Two pictures of 128×96 side by side, over their captions.
+    assert_eq!([drawn.width(), drawn.height()], [256, 114]);
     assert_eq!(score(&[(1, triangle, 0.9), (2, circle, 0.9), (3, square, 0.9)])["best_f1"]["f1"], 1.0);
     assert!(scratch.visible("out").is_empty());
 }

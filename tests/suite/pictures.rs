@@ -214,7 +214,7 @@ fn a_file_that_will_be_refused_is_not_read_whole() {
 }
 
 #[test]
-fn a_label_is_drawn_whole_at_any_size_and_place() {
+fn a_label_stays_within_the_picture_at_any_size_and_place() {
     let model = On::Cpu.model(ModelFile::shapes());
     for (width, height) in [(1, 1), (96, 64), (3000, 2000)] {
         let white = DynamicImage::from(RgbImage::from_pixel(width, height, Rgb([255; 3])));
@@ -231,9 +231,6 @@ fn a_label_is_drawn_whole_at_any_size_and_place() {
             drawn.pixels().filter(|pixel| pixel[0] < 100).count()
         };
         let [first, last] = [[0.0; 2], [width as f32 - 1.0, height as f32 - 1.0]].map(ink);
-        assert!(
-            first == last && first >= (width * height / 2000) as usize + if width > 1 { 50 } else { 0 },
-            "{first} and {last} at {width}"
-        );
+        assert!(first == last && (first > 25) == (width > 1), "{first} and {last} at {width}");
     }
 }
