@@ -6,8 +6,8 @@ use image::DynamicImage;
 use pollster::block_on;
 
 use crate::{
-    Detection, Device, DeviceChoice, Encoded, Generation, Input, Model, ModelFile, Options, Precision,
-    Prediction, Result, Token,
+    AttentionMaps, Detection, Device, DeviceChoice, Encoded, Generation, Input, Model, ModelFile, Options,
+    Precision, Prediction, Result, Token,
 };
 
 impl Device {
@@ -83,6 +83,22 @@ impl Model {
         options: &Options,
     ) -> Result<Vec<Result<Prediction>>> {
         block_on(self.predict_batch_before_async(inputs, upcoming, options))
+    }
+
+    /// Where the decoder looked as it wrote each of `tokens`; see [`Model::attention_async`].
+    ///
+    /// ```
+    /// use pix2seq_wgpu::{Model, Options, picture};
+    ///
+    /// let (model, photo) = (Model::load("shapes")?, picture::open("examples/shapes.png")?);
+    /// let prediction = model.predict(&photo, &Options::default())?;
+    /// let attention = model.attention(&photo, &prediction.tokens)?;
+    /// assert_eq!(attention.maps[0].weights.len(), attention.rows * attention.columns);
+    /// let sheet = picture::attention_sheet(&photo, &prediction, &attention);
+    /// # Ok::<(), pix2seq_wgpu::Error>(())
+    /// ```
+    pub fn attention(&self, picture: &DynamicImage, tokens: &[u32]) -> Result<AttentionMaps> {
+        block_on(self.attention_async(picture, tokens))
     }
 
     /// Encodes a picture once, for [`Encoded::generate`].

@@ -66,7 +66,9 @@ pub use error::{Error, Result};
 pub use labels::{Label, Labels};
 pub use model::{Encoded, Input, Model, Precision};
 pub use options::{Batch, Generation, Options, Sampling, Task};
-pub use prediction::{Detection, Keypoint, Mask, Moment, Prediction, Sequence, Token};
+pub use prediction::{
+    AttentionMap, AttentionMaps, Detection, Keypoint, Mask, Moment, Prediction, Sequence, Token,
+};
 pub use runtime::device::{Device, DeviceChoice, Opener};
 #[cfg(feature = "video")]
 pub use tasks::track::{Seen, Tracker};

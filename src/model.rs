@@ -1,5 +1,6 @@
 //! A model on a device.
 
+mod attention;
 mod encoded;
 mod first_use;
 mod predict;

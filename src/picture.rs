@@ -16,7 +16,7 @@ mod tiff;
 pub(crate) use decode::check_size;
 pub use decode::{MAX_PIXELS, Picture, decode};
 pub(crate) use depth::flatten;
-pub use draw::{Painter, Style, draw};
+pub use draw::{Painter, Style, attention_sheet, draw, heat};
 #[cfg(not(target_family = "wasm"))]
 pub use file::{Header, is_picture, open, read};
 #[cfg(feature = "video")]

@@ -25,7 +25,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 
 use budget::{Budget, Share};
-pub use save::{save_crops, save_drawn, save_frame};
+pub use save::{save_attention, save_crops, save_drawn, save_frame};
 pub use source::Source;
 #[cfg(feature = "video")]
 pub use stream::Stream;

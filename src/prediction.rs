@@ -1,9 +1,13 @@
 //! What a model finds. These types serialise to and from the command line's JSON.
 
+mod attention;
+
 use std::ops::Range;
 
 use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use attention::{AttentionMap, AttentionMaps};
 
 use crate::{Labels, Task};
 

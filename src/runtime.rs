@@ -1,6 +1,7 @@
 //! Runs nets on the CPU or a GPU: opening devices, compiled sessions for each input size, the decoding loop, timing on
 //! first use, and the checks of both executors against the reference.
 
+mod attention;
 pub mod calibrate;
 pub mod cases;
 pub mod check;
@@ -14,6 +15,7 @@ mod tests;
 use std::ops::{Deref, DerefMut};
 use std::sync::{Mutex, MutexGuard};
 
+pub use attention::cross_attention;
 pub use decode::{Decoder, Ending, Prompt, Request};
 #[cfg(feature = "train")]
 pub use executor::Snapshot;

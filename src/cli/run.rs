@@ -67,6 +67,7 @@ pub fn run(args: RunArgs) -> Result<bool> {
     let journal = args.resume.as_deref().map(Journal::open).transpose()?;
     let mirror = mirror(&args, &inputs, journal.as_ref())?;
     let (model, options) = args.model.load_with(|file| args.options(file))?;
+    let model = Arc::new(model);
     let journal = journal.map(|journal| {
         let run = identity(&args, Run::new(&model, &options, mirror.root()), prompts.as_ref());
         // A picture that is named twice counts once.
@@ -82,14 +83,14 @@ pub fn run(args: RunArgs) -> Result<bool> {
 
     let (mut contents, mut remarks) = (Contents::new(model.file(), &options), Remarks::default());
     (contents.frames, contents.tracks) = (has_videos, args.video.track);
-    let saver = Saver::start(&args, &inputs, &mirror, model.file(), &contents, &mut remarks)?.map(Arc::new);
+    let saver = Saver::start(&args, &inputs, &mirror, &model, &contents, &mut remarks)?.map(Arc::new);
     let (jobs, count) =
         remaining(&args, listed.ok_or_else(|| inputs.jobs()), &mirror, journal.as_ref().map(|pair| &pair.0));
     let report = Report::start(args.layout(), &contents, args.output.is_some() || journal.is_some())?;
     let bar = picture_bar(count);
     let mut results = Results::new(report, journal, remarks, &options, bar);
     let pictures = total.zip(videos).map(|(total, videos)| total - videos);
-    let runner = Runner { args: &args, model: model.into(), options, mirror, saver, pictures };
+    let runner = Runner { args: &args, model, options, mirror, saver, pictures };
 
     let was_interrupted = runner.run(jobs, &mut results)?;
     let succeeded = results.finish(noun(has_videos))?;

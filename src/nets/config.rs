@@ -75,11 +75,19 @@ pub struct Pix2Seq {
 }
 
 impl Pix2Seq {
+    /// The input's pixels from one cell of the [`grid`](Self::grid) to the next.
+    pub fn cell_side(&self) -> usize {
+        match &self.backbone {
+            Backbone::Resnet(resnet) => 2 << resnet.groups.len(),
+            Backbone::Patches(size) => *size,
+        }
+    }
+
     /// Rows and columns of cells that the backbone makes.
     pub fn grid(&self) -> [usize; 2] {
         self.image_size.map(|side| match &self.backbone {
-            Backbone::Resnet(resnet) => side.div_ceil(2 << resnet.groups.len()),
-            Backbone::Patches(size) => side / size,
+            Backbone::Resnet(_) => side.div_ceil(self.cell_side()),
+            Backbone::Patches(_) => side / self.cell_side(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! Draws what was found over its picture.
 
+mod attention;
 mod colours;
 mod placing;
 mod shapes;
@@ -9,6 +10,7 @@ use image::{DynamicImage, Rgb, RgbImage};
 
 use super::flatten;
 use crate::{Labels, Prediction};
+pub use attention::{attention_sheet, heat};
 use colours::{BLACK, Colours, WHITE, blend, ink_for};
 use text::Typeface;
 

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use crate::files::{Outputs, safe_name};
-use crate::picture::{Painter, Picture, Style, flatten};
-use crate::{Detection, Error, Labels, Prediction, Result};
+use crate::picture::{Painter, Picture, Style, attention_sheet, flatten};
+use crate::{AttentionMaps, Detection, Error, Labels, Prediction, Result};
 
 /// Saves the picture with what was found drawn on it. It returns an [`Error::Kept`] if an edited one stays instead.
 pub fn save_drawn(
@@ -17,6 +17,18 @@ pub fn save_drawn(
 ) -> Result<Option<Error>> {
     let bytes = picture.encode(&Painter::new(style).draw(&picture.pixels, prediction, labels), path)?;
     outputs.write_unless_edited(path, &bytes)
+}
+
+/// Saves the picture's [`attention_sheet`]. It returns an [`Error::Kept`] if an edited one stays instead.
+pub fn save_attention(
+    outputs: &Outputs,
+    path: &Path,
+    picture: &Picture,
+    prediction: &Prediction,
+    attention: &AttentionMaps,
+) -> Result<Option<Error>> {
+    let sheet = attention_sheet(&picture.pixels, prediction, attention);
+    outputs.write_unless_edited(path, &picture.encode(&sheet, path)?)
 }
 
 /// Saves a video's frame with nothing drawn on it. It returns an [`Error::Kept`] if an edited one stays instead.

@@ -1,6 +1,7 @@
 //! The tests of the command and the public API, in one binary, since linking wgpu takes longer than most of them.
 //! Tests of the internals are beside their code.
 
+mod attention;
 mod cases;
 mod cli;
 mod convert;

@@ -42,6 +42,9 @@ pub struct RunArgs {
     /// Also save each object as a picture of its own
     #[arg(long, requires = "output")]
     pub crops: bool,
+    /// Also save a sheet of where the model looked for each token of each object
+    #[arg(long, requires = "output", conflicts_with_all = ["boxes", "boxes_file"])]
+    pub attention: bool,
     /// The folder that output names start from [default: the deepest that holds the inputs, or an earlier run's]
     #[arg(long, value_name = "DIR")]
     pub root: Option<PathBuf>,
@@ -138,6 +141,7 @@ impl RunArgs {
             .map(|_| main)
             .into_iter()
             .chain(self.crops.then_some("crops"))
+            .chain(self.attention.then_some("attention sheets"))
             .chain(self.video.frames.then_some("frames"))
     }
 
@@ -166,6 +170,17 @@ impl RunArgs {
             !self.video.track || has_shapes || wants(Task::Detect),
             "--track needs a task that finds objects"
         );
+        if self.attention {
+            ensure!(has_shapes || wants(Task::Detect), "--attention needs a task that finds objects");
+            ensure!(
+                self.decoding.options().tile.is_none(),
+                "--attention does not apply to --tile, where each tile has its own tokens"
+            );
+            ensure!(
+                !is_yolo,
+                "--attention does not apply to --format yolo, where its sheets would pass for data"
+            );
+        }
         ensure!(!is_yolo || self.output.is_some(), "--format yolo needs -o DIR, for its text files");
         ensure!(
             self.format != Format::Csv || !has_shapes,
@@ -184,10 +199,12 @@ impl RunArgs {
     }
 
     pub fn options(&self, file: &ModelFile) -> Result<Options> {
-        ensure!(
-            !self.tokens || file.writes_tokens(),
-            "--tokens does not apply to DETR, which generates no tokens"
-        );
+        for (flag, is_set) in [("--tokens", self.tokens), ("--attention", self.attention)] {
+            ensure!(
+                !is_set || file.writes_tokens(),
+                "{flag} does not apply to DETR, which generates no tokens"
+            );
+        }
         let classes = self.classes.iter().map(|name| file.labels().find(name)).collect::<Result<_, _>>()?;
         let boxes = self
             .boxes
@@ -213,6 +230,10 @@ impl RunArgs {
             );
         }
         ensure!(!has_videos || self.boxes_file.is_none(), "--boxes is for pictures; for a video, use --box");
+        ensure!(
+            !has_videos || !self.attention,
+            "--attention is for pictures; --frames saves a video's as pictures"
+        );
         Ok(())
     }
 }

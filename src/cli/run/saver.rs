@@ -1,14 +1,14 @@
 //! Writes each picture's and each frame's files under `-o`.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use pix2seq_wgpu::dataset::{Contents, Record, Yolo};
 use pix2seq_wgpu::files::{Mirror, Outputs, resolved};
 use pix2seq_wgpu::picture::{Picture, Style};
-use pix2seq_wgpu::pipeline::{save_crops, save_drawn, save_frame};
-use pix2seq_wgpu::{Error, Labels, ModelFile, Prediction};
+use pix2seq_wgpu::pipeline::{save_attention, save_crops, save_drawn, save_frame};
+use pix2seq_wgpu::{Error, Labels, Model, Prediction};
 
 use super::args::{Format, RunArgs};
 use crate::inputs::{Inputs, Job};
@@ -23,6 +23,14 @@ pub struct Saver {
     crops: bool,
     frames: bool,
     yolo: Option<Yolo>,
+    attention: Option<Sheets>,
+}
+
+/// What `--attention` needs.
+struct Sheets {
+    /// Pictures are saved on many threads, and each use of the model takes memory for an encoder, so they take turns.
+    model: Mutex<Arc<Model>>,
+    is_input: Box<dyn Fn(&Path) -> bool + Send + Sync>,
 }
 
 impl Saver {
@@ -31,7 +39,7 @@ impl Saver {
         args: &RunArgs,
         inputs: &Inputs,
         mirror: &Mirror,
-        file: &ModelFile,
+        model: &Arc<Model>,
         contents: &Contents,
         remarks: &mut Remarks,
     ) -> Result<Option<Self>> {
@@ -47,9 +55,12 @@ impl Saver {
             remarks.tell(kept);
             yolo = Some(started);
         }
-        let (folder, mirror, labels) = (folder.to_owned(), mirror.clone(), file.labels().clone());
+        let (folder, mirror, labels) = (folder.to_owned(), mirror.clone(), model.file().labels().clone());
         let (style, frames) = (args.drawing.style(), args.video.frames || yolo.is_some());
-        Ok(Some(Self { outputs, folder, style, mirror, labels, crops: args.crops, frames, yolo }))
+        let attention = args
+            .attention
+            .then(|| Sheets { model: model.clone().into(), is_input: Box::new(inputs.recogniser(&[])) });
+        Ok(Some(Self { outputs, folder, style, mirror, labels, crops: args.crops, frames, yolo, attention }))
     }
 
     /// Whether pictures and videos are saved with what was found drawn on them.
@@ -79,6 +90,9 @@ impl Saver {
                 &self.labels,
                 self.style,
             )?);
+        }
+        if let Some((picture, sheets)) = picture.zip(self.attention.as_ref()) {
+            remarks.extend(sheets.save(&self.outputs, [&job.path, &target], picture, prediction)?);
         }
         Ok(remarks)
     }
@@ -110,5 +124,30 @@ impl Saver {
             remarks.extend(yolo.save(path, name, prediction)?);
         }
         Ok(remarks)
+    }
+}
+
+impl Sheets {
+    /// Saves the sheet of the picture at `source`, beside its drawn copy at `target`.
+    fn save(
+        &self,
+        outputs: &Outputs,
+        [source, target]: [&Path; 2],
+        picture: &Picture,
+        prediction: &Prediction,
+    ) -> Result<Option<Error>, Error> {
+        let [namesake, path] = [source, target].map(|path| path.with_added_extension("attention.png"));
+        if namesake.exists() && (self.is_input)(&resolved(&namesake)) {
+            let other = namesake.display();
+            return Err(Error::Options(format!(
+                "its attention sheet would take the place of the output for {other}"
+            )));
+        }
+        // The noise after the last object is not drawn, and is most of a published model's tokens.
+        let shown = prediction.detections.iter().map(|object| 5 * (object.index + 1)).max().unwrap_or(0);
+        let model = self.model.lock().expect("nothing panics while it is held");
+        let attention = model.attention(&picture.pixels, &prediction.tokens[..shown])?;
+        drop(model);
+        save_attention(outputs, &path, picture, prediction, &attention)
     }
 }
