@@ -1,142 +1,126 @@
-// Connects the controls to the engine's worker.
-import { applyThreshold, show } from "./results.js";
-import { Scene } from "./scene.js";
+// Turns what the visitor does into changes of the state.
+import { Camera } from "./camera.js";
+import { element } from "./dom.js";
+import { catchUp } from "./runner.js";
+import { blankScene, photoScene, withShape, withShapeAt, withoutShape } from "./scene.js";
+import { act, onUpdate, relevantResult, state, update } from "./state.js";
+import { draw } from "./view.js";
 
-const NO_WEBGPU =
-  "This browser has no WebGPU, which the demo needs. Use a current Chrome, Edge, Firefox or Safari " +
-  "with hardware acceleration on, at an https or localhost address.";
-const NOTHING = { objects: [], groups: [], caption: null };
+const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
+const on = (id, event, listener) => element(id).addEventListener(event, listener);
 
-const element = (id) => document.getElementById(id);
-const taskBoxes = [...element("tasks").querySelectorAll("input")];
-const scene = new Scene(element("scene"), run);
-let worker;
-let model = null;
-let running = false;
-let outdated = false;
+// Pictures, the camera and models.
 
-function ask(name, ...values) {
-  const { port1, port2 } = new MessageChannel();
-  worker.postMessage({ name, values }, [port2]);
-  return new Promise((resolve, reject) => {
-    worker.onerror = (event) => reject(new Error(event.message ?? "the engine did not load"));
-    port1.onmessage = ({ data }) => ("error" in data ? reject(new Error(data.error)) : resolve(data.result));
-  });
-}
+// A picture takes time to decode, and must not replace one that was asked for after it.
+let picturesAsked = 0;
 
-function report(message) {
-  Object.assign(element("error"), { textContent: message, hidden: !message });
-  if (message) element("error").scrollIntoView({ block: "nearest" });
-}
-
-function busy(text, progress) {
-  document.body.dataset.state = "loading";
-  element("loading-text").textContent = text;
-  if (progress < 1) element("progress").value = progress;
-  else element("progress").removeAttribute("value");
-}
-
-function threshold() {
-  const value = element("threshold").valueAsNumber;
-  element("threshold-value").value = value.toFixed(2);
-  applyThreshold(value);
-}
-
-// Changes that arrive during a run cost one more run, however many they are.
-async function run() {
-  outdated = true;
-  if (running || !model) return;
-  running = true;
-  if (document.body.dataset.state !== "loading") document.body.dataset.state = "running";
-  while (outdated) {
-    outdated = false;
-    const tasks = taskBoxes.filter((box) => box.checked).map((box) => box.value);
-    const [pixels, start] = [scene.pixels(), performance.now()];
-    // Everything that the slider could show is fetched now, so that moving it needs no run.
-    const options = { tasks, greedy: true, confidence: Number(element("threshold").min) };
-    try {
-      show(tasks.length > 0 ? await ask("predict", pixels, options) : NOTHING, pixels);
-      element("status").textContent = `${Math.round(performance.now() - start)} ms on ${model.device}, ${model.storage}`;
-    } catch (error) {
-      show(NOTHING, pixels);
-      report(`The model did not run: ${error.message}`);
-    }
-    threshold();
-  }
-  running = false;
-  document.body.dataset.state = "ready";
-}
-
-function adopt(description, file) {
-  model = description;
-  element("model-name").textContent = `${file?.name ?? "shapes"} (${model.family})`;
-  element("model-note").textContent = file ? "" : "Built in. It knows only triangles, circles and squares.";
-  element("built-in").hidden = !file;
-  element("explanation").textContent =
-    model.family === "DETR"
-      ? "DETR predicts its boxes all at once, and writes no tokens."
-      : "Five tokens make an object, and noise fills out the list. Point at a row to see its box.";
-  for (const box of taskBoxes) {
-    box.disabled = !model.tasks.includes(box.value);
-    box.checked = !box.disabled && (box.checked || box.value === model.tasks[0]);
-  }
-  busy("Compiling shaders");
-  run();
-}
-
-async function openModel(file) {
-  if (!model) return;
-  report("");
-  busy("Checking the model");
-  try {
-    adopt(await ask("open", file), file);
-  } catch (error) {
-    document.body.dataset.state = "ready";
-    report(`Cannot open ${file?.name}: ${error.message}`);
-  }
+function show(scene, camera = null) {
+  picturesAsked++;
+  act({ scene, camera, pointed: null });
 }
 
 async function openPicture(file) {
+  const turn = ++picturesAsked;
   try {
-    scene.reset(await createImageBitmap(file));
-    element("picture-name").textContent = file.name;
-    if (model) report("");
+    const photo = await createImageBitmap(file);
+    if (turn === picturesAsked) show(photoScene(photo, photo.width, photo.height, file.name));
+    photo.close();
   } catch {
-    report(`Cannot open ${file.name}: this browser cannot read it as a picture.`);
+    update({ error: `Cannot open ${file.name}: this browser cannot read it as a picture.` });
   }
 }
 
-function onFile(id, open) {
-  element(id).addEventListener("change", ({ target }) => {
+async function toggleCamera() {
+  if (state.camera) return act({ camera: null });
+  const [camera, before] = [new Camera(element("video")), state.scene];
+  show(blankScene(), camera);
+  const reason = await camera.run();
+  const scene = state.scene.backdrop.pixels ? state.scene : before;
+  if (state.camera === camera) update({ camera: null, scene, error: `Cannot use the camera: ${reason}.` });
+}
+
+// However a camera leaves the state, it is switched off.
+let runningCamera = null;
+onUpdate(() => {
+  if (runningCamera !== state.camera) runningCamera?.stop();
+  runningCamera = state.camera;
+});
+
+const openModel = (file) => act({ choice: { file }, pointed: null });
+
+for (const [id, open] of Object.entries({ "picture-file": openPicture, "model-file": openModel })) {
+  on(id, "change", ({ target }) => {
     if (target.files[0]) open(target.files[0]);
     target.value = "";
   });
 }
-
-onFile("picture-file", openPicture);
-onFile("model-file", openModel);
 addEventListener("dragover", (event) => event.preventDefault());
 addEventListener("drop", (event) => {
   event.preventDefault();
   for (const file of event.dataTransfer.files) (/\.safetensors$/i.test(file.name) ? openModel : openPicture)(file);
 });
-for (const button of document.querySelectorAll("[data-add]")) {
-  button.addEventListener("click", () => scene.add(button.dataset.add));
-}
-element("clear").addEventListener("click", () => {
-  element("picture-name").textContent = "Add some shapes, or drop in a picture.";
-  scene.reset();
-});
-element("built-in").addEventListener("click", () => openModel());
-element("tasks").addEventListener("change", run);
-element("threshold").addEventListener("input", threshold);
+on("clear", "click", () => show(blankScene()));
+on("camera", "click", toggleCamera);
+on("built-in", "click", () => openModel(null));
 
-try {
-  if (!(await navigator.gpu?.requestAdapter())) throw new Error(NO_WEBGPU);
-  worker = new Worker("worker.js", { type: "module" });
-  worker.onmessage = ({ data }) => busy("Loading the engine", data.progress);
-  adopt(await ask("start"));
-} catch (error) {
-  document.body.dataset.state = "failed";
-  report(error.message === NO_WEBGPU ? NO_WEBGPU : `The engine did not start: ${error.message}`);
+// Shapes.
+
+const indexOf = (handle) => [...element("handles").children].indexOf(handle);
+// The shape that is being dragged, and where the drag began.
+let held = null;
+
+for (const button of document.querySelectorAll("[data-add]")) {
+  button.addEventListener("click", () => act({ scene: withShape(state.scene, button.dataset.add) }));
 }
+on("remove", "click", () => act({ scene: withoutShape(state.scene, state.scene.selected) }));
+on("handles", "pointerdown", ({ target, pointerId, pageX, pageY, button }) => {
+  if (button !== 0) return;
+  const { x, y } = state.scene.shapes[indexOf(target)];
+  held = { pointerId, x, y, pageX, pageY };
+  target.setPointerCapture(pointerId);
+  act({ scene: withShapeAt(state.scene, indexOf(target), x, y) });
+});
+on("handles", "pointermove", ({ target, pointerId, pageX, pageY }) => {
+  if (held?.pointerId !== pointerId || !target.hasPointerCapture(pointerId)) return;
+  const scale = state.scene.backdrop.width / element("scene").clientWidth;
+  const [x, y] = [held.x + scale * (pageX - held.pageX), held.y + scale * (pageY - held.pageY)];
+  act({ scene: withShapeAt(state.scene, indexOf(target), x, y) });
+});
+on("handles", "keydown", (event) => {
+  const [{ scene }, index] = [state, indexOf(event.target)];
+  if (["Delete", "Backspace"].includes(event.key)) act({ scene: withoutShape(scene, index) });
+  if (!(event.key in ARROWS)) return;
+  event.preventDefault();
+  const [across, down] = ARROWS[event.key].map((sign) => (sign * scene.backdrop.width) / 40);
+  act({ scene: withShapeAt(scene, index, scene.shapes[index].x + across, scene.shapes[index].y + down) });
+});
+
+// Tokens. A mouse points by hovering, a finger by tapping, and a keyboard with Tab and the arrow keys.
+
+const positionOf = ({ dataset }) => ("position" in dataset ? Number(dataset.position) : null);
+const point = (pointed) => update({ pointed });
+
+on("groups", "pointerover", ({ target, pointerType }) => {
+  // The gaps between tokens change nothing, or the map would flash on the way from one to the next.
+  if (pointerType === "mouse" && target.matches("span")) point(positionOf(target));
+});
+on("groups", "pointerleave", ({ pointerType }) => pointerType === "mouse" && point(null));
+on("groups", "pointerup", ({ target, pointerType }) => {
+  if (pointerType !== "mouse") point(state.pointed === positionOf(target) ? null : positionOf(target));
+});
+on("groups", "focusin", ({ target }) => target.matches(":focus-visible") && point(positionOf(target)));
+on("groups", "focusout", ({ relatedTarget }) => element("groups").contains(relatedTarget) || point(null));
+on("groups", "keydown", (event) => {
+  const next = (state.pointed ?? positionOf(event.target)) + ARROWS[event.key]?.[0];
+  if (relevantResult(state)?.tokens[next]) point(next);
+});
+
+// Settings.
+
+on("threshold", "input", ({ target }) => update({ threshold: target.valueAsNumber }));
+on("tasks", "change", ({ target: { value, checked } }) => {
+  act({ tasks: checked ? [...state.tasks, value] : state.tasks.filter((task) => task !== value) });
+});
+
+onUpdate(() => draw(state));
+onUpdate(catchUp);

@@ -1,20 +1,56 @@
-// Shows a result: boxes over the picture, and the tokens beside it. Names only ever go in as text.
+// Draws the result: objects and attention over the picture, and the tokens beside it.
+import { element, html, reuse, say, svg, whenChanged } from "./dom.js";
+import { lacksHeat, neededTasks, relevantResult, shownTasks } from "./state.js";
 
+const FIELDS = ["ymin", "xmin", "ymax", "xmax", "class"];
 const COLOURS = ["#ff8a65", "#4fc3f7", "#ffb62e", "#6fd675", "#f48fb1", "#4de2d0", "#cea5ff", "#d4eb57", "#9fb2ff"];
-const element = (id) => document.getElementById(id);
+const INVITATION = "Point at a token, or tap it, to see where the model looked as it wrote it.";
+const ABOUT_TOKENS =
+  "Five tokens make an object: four coordinates, counted in bins, and a class. The list has a fixed length, and “noise” " +
+  "marks its spare rows. Those can hold anything, such as “pad”, the filler token, or “#303”, a token that means nothing " +
+  "in a box.";
+const ABOUT_DETR = "DETR predicts its boxes all at once, and writes no tokens.";
 
-// The elements of each object, and the score below which they fade or hide.
-let shown = [];
+export function drawResult(state) {
+  const { model, threshold, heat, isLate } = state;
+  const [result, tasks] = [relevantResult(state), shownTasks(state)];
+  const listed = neededTasks(state).includes("detect") ? result : null;
+  const pointed = listed?.tokens[state.pointed] ? state.pointed : null;
+  const litGroup = pointed === null ? null : Math.floor(pointed / FIELDS.length);
 
-function html(tag, className, textContent = "") {
-  return Object.assign(document.createElement(tag), { className, textContent });
+  element("stage").dataset.tasks = tasks.join(" ");
+  drawObjects(listed, threshold, litGroup);
+  drawTokens(listed, threshold, pointed, litGroup);
+  // The last token's map stays for the moment that the next one takes, or the picture would flash between them.
+  drawHeat(pointed !== null && heat?.result === listed && !(isLate && lacksHeat(state)) ? heat.pixels : null);
+  say("caption", (tasks.includes("caption") && result?.caption) || "");
+  say("reading", pointed !== null ? reading(listed.tokens[pointed], pointed) : listed?.tokens.length ? INVITATION : "");
+  element("reading").classList.toggle("hint", pointed === null);
+  say("explanation", model?.writesTokens === false ? ABOUT_DETR : ABOUT_TOKENS);
 }
 
-function svg(tag, attributes) {
-  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  return node;
+function reading({ text, probability }, position) {
+  return `${FIELDS[position % FIELDS.length]} = ${text}, with probability ${probability.toFixed(2)}. The model looked most where the picture is brightest.`;
 }
+
+const colourOf = (object) => COLOURS[object.class_id % COLOURS.length];
+
+const drawObjects = whenChanged((result, threshold, litGroup) => {
+  const shown = (result?.objects ?? []).filter(({ score, group }) => score >= threshold || group === litGroup);
+  // Worst first, so that the best ends on top.
+  const figures = shown.reverse().map((object) => {
+    const parts = figure(object, result.scene.backdrop);
+    for (const part of parts) {
+      part.style.setProperty("--colour", colourOf(object));
+      part.classList.toggle("lit", object.group === litGroup);
+    }
+    return parts;
+  });
+  element("stage").classList.toggle("pointing", litGroup !== null);
+  if (result) element("overlay").setAttribute("viewBox", `0 0 ${result.scene.backdrop.width} ${result.scene.backdrop.height}`);
+  element("overlay").replaceChildren(...figures.map(([group]) => group));
+  element("labels").replaceChildren(...figures.map(([, label]) => label));
+});
 
 function figure(object, { width, height }) {
   const [x0, y0, x1, y1] = object.box;
@@ -32,44 +68,30 @@ function figure(object, { width, height }) {
   return [group, label];
 }
 
-function row(tokens) {
-  const item = html("li", "group");
-  for (const { id, kind, text } of tokens) {
-    item.append(Object.assign(html("span", kind, text), { title: `token ${id}` }));
-    item.lastChild.dataset.token = id;
-  }
-  return item;
-}
-
-// Pointing at an object's tokens lights all of its parts.
-function link(item, object, parts) {
-  item.append(html("span", "score", object.score.toFixed(2)));
-  item.tabIndex = 0;
-  for (const [event, lit] of Object.entries({ pointerenter: true, focus: true, pointerleave: false, blur: false })) {
-    item.addEventListener(event, () => parts.forEach((part) => part.classList.toggle("lit", lit)));
-  }
-}
-
-export function show({ objects, groups, caption }, size) {
-  const rows = groups.map(row);
-  const figures = objects.map((object) => figure(object, size));
-  shown = objects.map((object, index) => {
-    const item = rows[object.group];
-    const parts = item ? [...figures[index], item] : figures[index];
-    for (const part of parts) part.style.setProperty("--colour", COLOURS[object.class_id % COLOURS.length]);
-    if (item) link(item, object, parts);
-    return { score: object.score, parts };
+const drawTokens = whenChanged((result, threshold, pointed, litGroup) => {
+  const tokens = result?.tokens ?? [];
+  const objects = new Map(result?.objects.map((object) => [object.group, object]));
+  const starts = Array.from({ length: Math.ceil(tokens.length / FIELDS.length) }, (_, group) => group * FIELDS.length);
+  element("sequence").hidden = tokens.length === 0;
+  reuse(element("groups"), starts, () => Object.assign(html("li", "group"), { tabIndex: 0 }), (row, start, group) => {
+    const object = objects.get(group);
+    const cells = tokens.slice(start, start + FIELDS.length);
+    if (object) cells.push({ kind: "score", text: object.score.toFixed(2) });
+    row.classList.toggle("below", !(object?.score >= threshold));
+    row.classList.toggle("lit", group === litGroup);
+    row.style.setProperty("--colour", object ? colourOf(object) : "var(--quiet)");
+    // The row and its score stand for its last token, the class.
+    row.dataset.position = Math.min(start + FIELDS.length, tokens.length) - 1;
+    reuse(row, cells, () => html("span"), (cell, { id = "", kind, text }, offset) => {
+      const position = Math.min(start + offset, row.dataset.position);
+      Object.assign(cell, { className: kind, textContent: text });
+      Object.assign(cell.dataset, { token: id, position });
+      cell.classList.toggle("pointed", position === pointed && kind !== "score");
+    });
   });
-  for (const item of rows) item.classList.add("below");
+});
 
-  element("overlay").setAttribute("viewBox", `0 0 ${size.width} ${size.height}`);
-  element("overlay").replaceChildren(...figures.map(([group]) => group).reverse());
-  element("labels").replaceChildren(...figures.map(([, label]) => label).reverse());
-  element("groups").replaceChildren(...rows);
-  element("sequence").hidden = rows.length === 0;
-  Object.assign(element("caption"), { textContent: caption, hidden: caption === null });
-}
-
-export function applyThreshold(threshold) {
-  for (const { score, parts } of shown) parts.forEach((part) => part.classList.toggle("below", score < threshold));
-}
+const drawHeat = whenChanged((pixels) => {
+  const canvas = Object.assign(element("heat"), { hidden: !pixels });
+  if (pixels) Object.assign(canvas, { width: pixels.width, height: pixels.height }).getContext("2d").putImageData(pixels, 0, 0);
+});

@@ -1,8 +1,7 @@
-// Runs the engine away from the page's thread, one request at a time.
+// Runs the engine away from the page's thread.
 import init, { Demo } from "./engine/pix2seq_wgpu.js";
 
 let demo;
-let queue = Promise.resolve();
 
 async function download(url) {
   const response = await fetch(url);
@@ -20,23 +19,40 @@ async function download(url) {
 }
 
 const handlers = {
-  async start() {
+  async start(device) {
     await init({ module_or_path: await download("engine/pix2seq_wgpu_bg.wasm") });
-    demo = await Demo.start();
-    return demo.describe();
+    demo = await Demo.start(device === "auto" && !navigator.gpu ? "cpu" : device);
+    return JSON.parse(demo.describe());
   },
   async open(file) {
     demo.open(file && new Uint8Array(await file.arrayBuffer()));
-    return demo.describe();
+    return JSON.parse(demo.describe());
   },
-  predict({ data, width, height }, options) {
-    return demo.predict(new Uint8Array(data.buffer), width, height, JSON.stringify(options));
+  async predict({ data, width, height }, options) {
+    return JSON.parse(await demo.predict(new Uint8Array(data.buffer), width, height, JSON.stringify(options)));
+  },
+  async heat(position) {
+    const layer = await demo.heat(position);
+    const pixels = new ImageData(new Uint8ClampedArray(layer.rgba), layer.width);
+    layer.free();
+    return pixels;
   },
 };
 
-onmessage = ({ data: { name, values }, ports: [reply] }) => {
-  queue = queue
-    .then(() => handlers[name](...values))
-    .then((json) => reply.postMessage({ result: JSON.parse(json) }))
-    .catch((error) => reply.postMessage({ error: error.message }));
+// The engine throws its own errors as JSON. A trap, as when memory runs out, leaves it in no state to go on.
+function describe(error) {
+  if (typeof error === "string") return JSON.parse(error);
+  const isFault = error instanceof WebAssembly.RuntimeError;
+  return { message: isFault ? "the engine stopped, perhaps for lack of memory" : error.message, isFault };
+}
+
+onmessage = async ({ data: { name, values }, ports: [reply] }) => {
+  const fail = (error) => reply.postMessage({ error: describe(error) });
+  // A trap in an async call is thrown from the event loop, and that call never returns.
+  self.onerror = (_message, _script, _line, _column, error) => {
+    fail(error);
+    return true;
+  };
+  self.onunhandledrejection = ({ reason }) => fail(reason);
+  await handlers[name](...values).then((result) => reply.postMessage({ result }), fail);
 };
