@@ -8,7 +8,7 @@ export function draw(state) {
   document.body.dataset.state = phase(state);
   document.body.classList.toggle("late", state.isLate && phase(state) === "running");
   document.body.classList.toggle("outdated", !isUpToDate(state));
-  drawError(state.error);
+  say("error", state.error);
   drawScene(state.scene);
   drawPictureControls(state);
   drawSettings(state);
@@ -21,11 +21,6 @@ function phase(state) {
   if (!hasChosenModel(state)) return "loading";
   return isUpToDate(state) && !lacksHeat(state) ? "ready" : "running";
 }
-
-const drawError = whenChanged((message) => {
-  say("error", message);
-  if (message) element("error").scrollIntoView({ block: "nearest" });
-});
 
 // Each shape has a handle over it. Only those take touches, so a swipe anywhere else scrolls the page.
 const drawScene = whenChanged((scene) => {

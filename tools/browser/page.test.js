@@ -323,6 +323,25 @@ test("a task that fails is explained, and the others run without it", async (t) 
   assert.deepEqual(await names(page), FIRST_NAMES);
 });
 
+test("an engine that stops on a model starts again with the built-in one", async (t) => {
+  const page = await visit(t);
+  await chooseModel(page, converted(fixture("shapes/checkpoint")));
+  await settled(page);
+  // As when memory runs out within an async call, the trap is thrown from the event loop and the call never returns.
+  await page.workers()[0].evaluate(async () => {
+    const { Demo } = await import(new URL("engine/pix2seq_wgpu.js", location.href));
+    const trap = () => {
+      throw new WebAssembly.RuntimeError("unreachable");
+    };
+    Demo.prototype.predict = () => new Promise(() => queueMicrotask(trap));
+  });
+  await page.click("[data-add=circle]");
+  assert.match(await errorOf(page), /engine stopped/);
+  await page.waitForSelector("[data-state=ready]");
+  assert.deepEqual([await page.textContent("#model-name"), await names(page)], ["shapes (Pix2Seq)", ["circle", ...FIRST_NAMES]]);
+  await screenshot(page, "error");
+});
+
 test("on WebGPU a scene matches Google's code, and a lost GPU is restarted and then given up", async (t) => {
   const page = await visit(t, { query: "?device=gpu", isHeld: true });
   // The worker's device is destroyed when it next records work.
