@@ -69,7 +69,7 @@ function recover(error) {
     if (++gpuFaults > 1) device = "cpu";
     return restart({ whyCpu: error.message });
   }
-  const message = `The model did not run: ${error.message}`;
+  const message = `${model.choice.file?.name ?? "The model"} did not run: ${error.message}`;
   if (model.choice.file) restart({ choice: choice === model.choice ? { file: null } : choice, error: message });
   else update({ isBroken: true, error: message });
 }
