@@ -41,7 +41,7 @@ def test_every_flag_of_run_is_a_keyword_or_is_about_files():
     flags = {flag.replace("-", "_") for flag in re.findall(r"^ +(?:-\w, )?--([\w-]+)", command("run", "-h"), re.M)}
     of_the_model = {"model", "device", "precision", "window"}
     of_files = {"output", "crops", "root", "overwrite", "resume", "format", "json", "tokens", "shard", "help"}
-    of_files |= {"videos", "frames"}
+    of_files |= {"videos", "frames", "attention"}
     of_methods = {*inspect.signature(pix2seq_wgpu.Model.stream).parameters}
     of_methods |= {*inspect.signature(pix2seq_wgpu.Result.plot).parameters}
     assert flags - of_the_model - of_files - of_methods == set(pix2seq_wgpu.Options.__annotations__)

@@ -144,6 +144,7 @@ impl Pipelines {
 
 fn dump(shader: &str, wgsl: &str) -> Result<()> {
     let Some(folder) = std::env::var_os(DUMP_VARIABLE) else { return Ok(()) };
-    let path = Path::new(&folder).join(format!("{shader}-{:08x}.wgsl", checksum(wgsl.as_bytes())));
+    let name = format!("{}-{:08x}.wgsl", shader.replace('/', "-"), checksum(wgsl.as_bytes()));
+    let path = Path::new(&folder).join(name);
     std::fs::create_dir_all(&folder).and_then(|()| std::fs::write(&path, wgsl)).map_err(Error::io(&path))
 }
