@@ -6,6 +6,7 @@ mod devices;
 mod eval;
 mod export;
 mod inputs;
+mod interrupt;
 mod models;
 mod report;
 mod run;

@@ -1,7 +1,6 @@
 //! `run`.
 
 mod args;
-mod interrupt;
 mod results;
 mod saver;
 mod videos;
@@ -95,7 +94,7 @@ pub fn run(args: RunArgs) -> Result<bool> {
     let was_interrupted = runner.run(jobs, &mut results)?;
     let succeeded = results.finish(noun(has_videos))?;
     if was_interrupted {
-        interrupt::exit();
+        crate::interrupt::exit();
     }
     Ok(succeeded)
 }

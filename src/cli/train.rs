@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use pix2seq_wgpu::DeviceChoice;
 use pix2seq_wgpu::train::{self, Event, Settings};
 
 use crate::args::PolicyArgs;
+use crate::interrupt::{self, Interrupt};
 use crate::models::show_loading;
 use crate::terminal::{status, step_bar};
 
@@ -112,10 +114,24 @@ pub fn train(args: TrainArgs) -> Result<()> {
     let device = pollster::block_on(crate::devices::opener().open(args.device))?;
     let mut display =
         Display { download: None, bar: ProgressBar::hidden(), loss: None, last_line: Instant::now() };
-    let summary = train::train(&settings, &device, move |event| {
-        display.show(event);
-        ControlFlow::Continue(())
-    })?;
+    let interrupt = Interrupt::install()?;
+    let was_asked = interrupt.was_asked.clone();
+    let (summary, _) = interrupt.deferred(|| {
+        train::train(&settings, &device, move |event| {
+            display.show(event);
+            let stops = was_asked.load(Relaxed);
+            // There is nothing to save yet, and a download would go on for long.
+            if stops && matches!(event, Event::Loading(_)) {
+                interrupt::exit();
+            }
+            if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        })
+    });
+    let summary = summary?;
+    if !summary.is_finished() {
+        status(format!("stopped after step {}; the same command continues from there", summary.losses.len()));
+        interrupt::exit();
+    }
     let ap = summary.ap.last().map(|(_, ap)| format!("AP {ap:.3}"));
     let pace = summary.step_seconds.map(|seconds| format!("{:.0} ms a step", 1e3 * seconds));
     let figures: Vec<_> = [Some("Pix2Seq".to_owned()), ap, pace].into_iter().flatten().collect();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use pix2seq_wgpu::video::{Origin, Reading, Video, without_secrets};
 
 use crate::support::clips::{assert_shows, paint, passing, seconds};
-use crate::support::command::{Scratch, finish};
+use crate::support::command::Scratch;
 
 /// Answers each of the first `visits` requests with `answer`, and then stops listening. Returns its host and port.
 fn serve(visits: usize, answer: impl Fn(TcpStream) + Send + 'static) -> String {
@@ -123,6 +123,8 @@ fn a_file_at_an_address_loses_no_frame() {
 fn a_camera_runs_until_it_is_stopped() {
     use std::os::unix::fs::PermissionsExt;
     use std::process::{Command, Stdio};
+
+    use crate::support::command::finish;
 
     let scratch = Scratch::new();
     scratch.clip(80, "-pix_fmt yuv420p clip.mp4");

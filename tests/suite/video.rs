@@ -1,7 +1,5 @@
 //! Clips, and the ways in which real ones differ from clean ones.
 
-use std::process::Stdio;
-
 use approx::assert_abs_diff_eq;
 use pix2seq_wgpu::pipeline::Stream;
 use pix2seq_wgpu::{Batch, Device, Model, ModelFile, Options, Precision, video};
@@ -272,6 +270,7 @@ fn a_video_of_the_users_is_never_replaced() {
 fn ctrl_c_leaves_a_playable_file() {
     use std::io::{BufRead, BufReader};
     use std::os::unix::process::{CommandExt, ExitStatusExt};
+    use std::process::Stdio;
 
     let scratch = Scratch::new();
     scratch.clip(1500, "-f lavfi -i sine=d=60:r=8000 -preset ultrafast clip.mp4");

@@ -14,9 +14,9 @@ use pix2seq_wgpu::video::{Frame, Reading, Recorder, Video, recording_name};
 use pix2seq_wgpu::{Error, Moment, Prediction, Seen};
 
 use super::Runner;
-use super::interrupt::Interrupt;
 use super::results::Results;
 use crate::inputs::Job;
+use crate::interrupt::Interrupt;
 use crate::terminal::{frame_bar, status};
 
 const CAPTION_LINES: u32 = 2;

@@ -1,5 +1,5 @@
-//! Ctrl-C. While a video is being read, the first one only ends its frames, so that its files can be finished. At any
-//! other time, and the second time, it ends the program as usual.
+//! Ctrl-C. During a video or training, the first one only asks the work to stop, so that its files can be finished.
+//! At any other time, and the second time, it ends the program as usual.
 
 use std::io;
 use std::sync::Arc;
@@ -36,6 +36,7 @@ impl Interrupt {
 }
 
 /// Ends the program as Ctrl-C would have, so that a shell's loop around it ends too.
-pub fn exit() {
+pub fn exit() -> ! {
     _ = signal_hook::low_level::emulate_default_handler(SIGINT);
+    std::process::exit(130)
 }
