@@ -15,7 +15,7 @@ use serde_json::{Map, json};
 use crate::args::EvalArgs;
 use crate::inputs::Job;
 use crate::models::find;
-use crate::terminal::{Remarks, picture_bar, status, tell_of_scaling};
+use crate::terminal::{CrowdHint, Remarks, picture_bar, status, tell_of_scaling};
 
 /// The only class that has keypoints.
 const PERSON: u32 = 1;
@@ -75,9 +75,13 @@ fn predict(
 
     let (bar, jobs) =
         (picture_bar(Some(paths.len())), (0..).zip(paths.to_vec()).map(|(id, path)| Job::new(id, path)));
+    let mut crowd_hint = CrowdHint::new(&options);
     Pipeline::new(model, options, Some(paths.len())).run(jobs, |job, done| {
         let done = done.with_context(|| job.path.display().to_string())?;
-        bar.suspend(|| tell_of_scaling(&job.path, done.bits_used));
+        bar.suspend(|| {
+            tell_of_scaling(&job.path, done.bits_used);
+            crowd_hint.consider(&job.path, &done.prediction);
+        });
         results.add(annotations, job.id as usize, &done.prediction);
         bar.inc(1);
         anyhow::Ok(())

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use pix2seq_wgpu::Error;
 use pix2seq_wgpu::dataset::printable;
+use pix2seq_wgpu::{Error, Options, Prediction};
 
 /// Names that appear in the library's messages, and the flags to print in their place.
 const FLAGS: [(&str, &str); 23] = [
@@ -66,6 +66,26 @@ impl Remarks {
             0 => {}
             1 => status("kept 1 file of yours; --overwrite replaces it"),
             kept => status(format!("kept {kept} files of yours; --overwrite replaces them")),
+        }
+    }
+}
+
+/// What to say of the first picture that fills the model's list.
+pub struct CrowdHint(Option<&'static str>);
+
+impl CrowdHint {
+    pub fn new(options: &Options) -> Self {
+        Self(Some(match (options.tile, options.max_objects) {
+            (_, Some(_)) => "a larger --max-objects, or --tile, would find them",
+            (Some(_), None) => "a smaller --tile would find them",
+            (None, None) => "--tile SIZE looks at it in parts",
+        }))
+    }
+
+    pub fn consider(&mut self, image: &Path, found: &Prediction) {
+        if let Some(advice) = self.0.take_if(|_| found.is_full) {
+            let image = image.display();
+            status(format!("{image} fills the model's whole list of objects, so it may have more; {advice}"));
         }
     }
 }

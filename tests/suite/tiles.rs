@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::support::clips::{BLUE, RED, Shape, paint};
 use crate::support::command::Scratch;
+use crate::support::json_fixture;
 
 /// Shapes of 26 to 44 pixels, one to each cell of 170, wherever the tiles' edges fall.
 fn crowd(columns: usize, rows: usize) -> Vec<Shape> {
@@ -90,4 +91,9 @@ fn a_full_list_is_told_of() {
     scratch.scene("03", "a.png");
     scratch.shapes("a.png --max-objects 2").said("a.png fills the model's whole list").said("--tile");
     assert!(!scratch.shapes("a.png").ok().stderr.contains("--tile"));
+
+    scratch.copy_folder("shapes/scenes", "in");
+    scratch.write("truth.json", json_fixture("shapes/truth.json").to_string());
+    let eval = "eval -m shapes --device cpu --images in --annotations truth.json --max-objects 2";
+    assert_eq!(scratch.run(eval).ok().stderr.matches("fills the model's whole list").count(), 1);
 }

@@ -8,7 +8,7 @@ use pix2seq_wgpu::dataset::{Journal, Record, Run};
 use pix2seq_wgpu::{Error, Options, Task};
 
 use crate::report::Report;
-use crate::terminal::{Remarks, describe, status};
+use crate::terminal::{CrowdHint, Remarks, describe, status};
 
 /// A picture with no objects gets a hint if a side has more pixels than this. No published model takes in more.
 const LARGE_SIDE: u32 = 1400;
@@ -21,8 +21,7 @@ pub struct Results {
     /// Pictures and videos so far, and how many of them failed.
     pub inputs: usize,
     failures: usize,
-    /// What to say of the first picture that fills the model's list.
-    crowd_advice: Option<&'static str>,
+    crowd_hint: CrowdHint,
     /// Whether tiles might find what a large picture with no objects hides. A picture that has some shows otherwise.
     may_need_tiles: bool,
     has_large_picture: bool,
@@ -36,11 +35,6 @@ impl Results {
         options: &Options,
         bar: ProgressBar,
     ) -> Self {
-        let crowd_advice = Some(match (options.tile, options.max_objects) {
-            (_, Some(_)) => "a larger --max-objects, or --tile, would find them",
-            (Some(_), None) => "a smaller --tile would find them",
-            (None, None) => "--tile SIZE looks at it in parts",
-        });
         let detects = options.boxes.is_empty() && options.tasks != [Task::Caption];
         let may_need_tiles = detects && options.tile.is_none() && options.classes.is_empty();
         Self {
@@ -50,7 +44,7 @@ impl Results {
             report,
             inputs: 0,
             failures: 0,
-            crowd_advice,
+            crowd_hint: CrowdHint::new(options),
             may_need_tiles,
             has_large_picture: false,
         }
@@ -64,12 +58,7 @@ impl Results {
         self.bar.inc(1);
         self.bar.suspend(|| {
             self.remarks.tell(remarks);
-            if let Some(advice) = self.crowd_advice.take_if(|_| found.is_full) {
-                let image = record.image.display();
-                status(format!(
-                    "{image} fills the model's whole list of objects, so it may have more; {advice}"
-                ));
-            }
+            self.crowd_hint.consider(&record.image, found);
             self.journal.iter_mut().try_for_each(|(journal, run)| journal.add(run, record))?;
             self.report.add(record).context("stdout")
         })
