@@ -110,6 +110,23 @@ fn a_killed_run_ends_as_an_unbroken_one_on_any_number_of_threads() {
     assert!(!scratch.path("mine.training.state").exists());
 }
 
+#[cfg(unix)]
+#[test]
+fn ctrl_c_saves_the_step_that_it_stops_after() {
+    use std::os::unix::process::ExitStatusExt;
+
+    let (scratch, command) = (dataset(|_| {}), format!("{TRAIN} --steps 200 --batch 2"));
+    let mut child = scratch.command(&command).stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("step ")));
+    let signal = format!("kill -INT {}", child.id());
+    crate::support::command::finish(std::process::Command::new("sh").args(["-c", &signal])).ok();
+    let last = lines.last().unwrap();
+    assert_eq!(child.wait().unwrap().signal(), Some(2));
+    let (step, _) = last.strip_prefix("stopped after step ").unwrap().split_once(';').unwrap();
+    scratch.run(&command).said(&format!("continuing after step {step}"));
+}
+
 #[test]
 fn the_callback_can_stop_a_run_at_any_point_and_the_next_call_continues() {
     let scratch = dataset(|_| {});
