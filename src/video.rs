@@ -19,12 +19,14 @@ mod origin;
 mod queue;
 mod reader;
 mod recorder;
+mod secrets;
 
 use image::RgbImage;
 
-pub use origin::{Origin, is_address, is_video, without_secrets};
+pub use origin::{Origin, is_address, is_video};
 pub use reader::{Reading, Video};
 pub use recorder::{Recorder, recording_name};
+pub use secrets::without_secrets;
 
 use crate::Moment;
 

@@ -49,16 +49,10 @@ impl Job {
         }
     }
 
-    /// Its path from the root. An address is named by its letters and digits.
+    /// Its path from the root, or the name of its address.
     pub fn name(&self, mirror: &Mirror) -> PathBuf {
-        if self.video.as_ref().is_none_or(|origin| origin.file().is_some()) {
-            return mirror.relative(&self.path);
-        }
-        let text = self.path.to_string_lossy();
-        // After the scheme and the user's name.
-        let place = text.rsplit_once('@').or(text.split_once("://")).map_or(&*text, |parts| parts.1);
-        let words = place.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-        String::from_iter(Vec::from_iter(words).join("_").chars().take(150)).into()
+        let address = self.video.as_ref().and_then(|origin| origin.name());
+        address.map_or_else(|| mirror.relative(&self.path), PathBuf::from)
     }
 }
 
@@ -188,7 +182,11 @@ fn stdin_paths() -> impl Iterator<Item = Found> {
         Err(error) => Some(Err(("-".into(), error))),
     };
     // A stream that fails once would go on failing.
-    let lines = io::BufReader::new(io::stdin()).split(b'\n');
+    let as_text = |line: Vec<u8>| match line.contains(&0) {
+        true => Err(io::Error::other("this is not a list of paths, one to a line, in UTF-8")),
+        false => Ok(line),
+    };
+    let lines = io::BufReader::new(io::stdin()).split(b'\n').map(move |line| line.and_then(as_text));
     lines
         .scan(false, |failed, line| (!std::mem::replace(failed, line.is_err())).then_some(line))
         .filter_map(to_path)

@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use super::ffmpeg::Ffmpeg;
+use super::secrets::{self, without_secrets};
 use crate::error::ensure;
 use crate::picture::{has_common_extension, has_extension, is_picture};
 use crate::{Error, Result};
@@ -18,22 +19,6 @@ pub const EXTENSIONS: [&str; 22] = [
 const SCHEMES: [&str; 10] = ["rtsp", "rtsps", "rtmp", "rtmps", "http", "https", "srt", "tcp", "udp", "rtp"];
 /// What those schemes are built on.
 const PROTOCOLS: &str = "rtsp,rtsps,rtmp,rtmps,http,https,httpproxy,srt,tcp,udp,rtp,srtp,tls,crypto";
-/// The endings of the names under which addresses carry secrets.
-const SECRET_NAMES: [&str; 12] = [
-    "pass",
-    "password",
-    "passwd",
-    "passphrase",
-    "pwd",
-    "pw",
-    "token",
-    "key",
-    "secret",
-    "sig",
-    "signature",
-    "auth",
-];
-const HIDDEN: &str = "***";
 
 /// A file, an address or a camera. It prints without an address's passwords.
 #[derive(Clone)]
@@ -67,49 +52,19 @@ pub fn is_video(path: &Path) -> bool {
         || ((has_extension(path, &EXTENSIONS) || has_content) && !is_picture(path))
 }
 
-/// More than one letter, so that it is not a Windows drive.
+/// More than one letter, so that it is not a Windows drive. A mistyped address has one too, or its password would be
+/// shown as part of a missing file's name.
 fn scheme(text: &str) -> Option<&str> {
-    let (scheme, _) = text.split_once("://")?;
+    let (scheme, _) = text.trim_start().split_once(":/")?;
     Some(scheme)
         .filter(|scheme| scheme.len() > 1 && scheme.chars().all(|c| c.is_ascii_alphanumeric() || c == '+'))
-}
-
-/// Where an address has its secrets: after the user's name, and in values such as `token=…`.
-fn secrets(address: &str) -> Vec<std::ops::Range<usize>> {
-    let Some(start) = address.find("://").map(|place| place + 3) else { return vec![] };
-    // People leave `@` and `/` unescaped in passwords, so one runs to the last `@`. A name alone may be a token.
-    let login =
-        address.rfind('@').filter(|&at| at > start).and_then(|at| match address[start..at].find(':') {
-            Some(colon) => Some(start + colon + 1..at),
-            None => (!address[start..at].contains('/')).then_some(start..at),
-        });
-    let lower = address.to_ascii_lowercase();
-    let named = lower
-        .match_indices('=')
-        .filter(|(place, _)| SECRET_NAMES.iter().any(|name| lower[..*place].ends_with(name)));
-    let value = |(place, _): (usize, &str)| {
-        place + 1..lower[place..].find('&').map_or(lower.len(), |end| place + end)
-    };
-    login.into_iter().chain(named.map(value)).filter(|secret| !secret.is_empty()).collect()
-}
-
-/// An address, or text that ends in one, with its passwords and tokens replaced by stars.
-pub fn without_secrets(address: &str) -> String {
-    let secrets = secrets(address);
-    let is_secret = |place: usize| secrets.iter().any(|secret| secret.contains(&place));
-    let shown = |(place, c): (usize, char)| match is_secret(place) {
-        true if is_secret(place - 1) => String::new(),
-        true => HIDDEN.to_owned(),
-        false => c.to_string(),
-    };
-    address.char_indices().map(shown).collect()
 }
 
 impl Origin {
     /// Takes a file's path, an address such as `rtsp://host/stream`, or `camera:N`. Nothing is opened yet.
     pub fn new(input: impl AsRef<Path>) -> Result<Self> {
         let input = input.as_ref();
-        let Some(text) = input.to_str().filter(|_| is_address(input)) else {
+        let Some(text) = input.to_str().filter(|_| is_address(input)).map(str::trim) else {
             return Ok(Self(Kind::File(input.to_owned())));
         };
         let Some(scheme) = scheme(text) else {
@@ -119,9 +74,9 @@ impl Origin {
         };
         let (rest, scheme) = (&text[scheme.len()..], scheme.to_ascii_lowercase());
         ensure!(
-            SCHEMES.contains(&&*scheme),
+            SCHEMES.contains(&&*scheme) && rest.starts_with("://"),
             Video,
-            "{} is not an address that can be read; it must start with one of {}",
+            "{} is not an address that can be read; it must start with one of {}, and then ://",
             without_secrets(text),
             SCHEMES.join(", ")
         );
@@ -131,6 +86,15 @@ impl Origin {
     /// Its path, if it is a file.
     pub fn file(&self) -> Option<&Path> {
         if let Kind::File(path) = &self.0 { Some(path) } else { None }
+    }
+
+    /// A file name for what is made from an address or a camera. It has no secret, and other addresses get others.
+    pub fn name(&self) -> Option<String> {
+        match &self.0 {
+            Kind::File(_) => None,
+            Kind::Address(address) => Some(secrets::file_name(address)),
+            Kind::Camera(number) => Some(format!("camera_{number}")),
+        }
     }
 
     /// Whether it is known before it is opened to be a camera or a stream. A web address may be a stream or a file.
@@ -183,11 +147,7 @@ impl Origin {
         match &self.0 {
             Kind::File(path) => message.replace(&format!("file:{}: ", path.display()), ""),
             Kind::Address(address) => {
-                let message =
-                    message.replace(&format!("{address}: "), "").replace(address, &without_secrets(address));
-                secrets(address)
-                    .into_iter()
-                    .fold(message, |message, secret| message.replace(&address[secret], HIDDEN))
+                secrets::cleaned(&message.replace(&format!("{address}: "), ""), address)
             }
             Kind::Camera(_) => message.to_owned(),
         }

@@ -43,8 +43,9 @@ fn film(mut client: TcpStream, frames: usize) {
 fn a_lost_stream_is_rejoined_and_its_password_is_never_shown() {
     let scratch = Scratch::new();
     let host = serve(2, |client| film(client, 25));
-    scratch.write(format!("out/{}_live_token.mp4", host.replace(['.', ':'], "_")), "an earlier recording");
     let address = format!("http://anna:hunter2@{host}/live?token=sesame");
+    let name = Origin::new(&address).unwrap().name().unwrap();
+    scratch.write(format!("out/{name}.mp4"), "an earlier recording");
     let ran = scratch.shapes(&format!("{address} --json -o out --resume all.jsonl --reconnect 3"));
     let ran = ran.refused(&["anna:***@", "not back within 3 s"]);
     assert!(ran.stderr.contains("trying again") && ran.stderr.contains("is back"), "{}", ran.stderr);
@@ -70,6 +71,7 @@ fn a_lost_stream_is_rejoined_and_its_password_is_never_shown() {
         again.stdout,
         again.stderr,
         scratch.run(&format!("models {address}")).stderr,
+        scratch.shapes(&address.replace("//", "/")).refused(&["://"]).stderr,
     ]) {
         assert!(!text.contains("hunter2") && !text.contains("sesame"), "{text}");
     }
@@ -79,13 +81,30 @@ fn a_lost_stream_is_rejoined_and_its_password_is_never_shown() {
 fn secrets_are_found_as_cameras_write_them() {
     for (address, shown) in [
         ("rtsp://admin:p@ss/w#rd@host:554/1", "rtsp://admin:***@host:554/1"),
-        ("rtsp://host/user=a&password=b c&channel=1", "rtsp://host/user=a&password=***&channel=1"),
-        ("srt://host:9000?mode=caller&PassPhrase=abc", "srt://host:9000?mode=caller&PassPhrase=***"),
+        ("rtsp://host/password=b c&channel=1", "rtsp://host/password=***&channel=1"),
+        ("srt://host:9000?latency=200&PassPhrase=abc", "srt://host:9000?latency=200&PassPhrase=***"),
+        ("http://host/v.cgi?loginpas=1&psw=b&p=c", "http://host/v.cgi?loginpas=***&psw=***&p=***"),
+        ("http://host/get?key=a.mp4", "http://host/get?key=a.mp4"),
         ("https://token@host/a.mp4", "https://***@host/a.mp4"),
         ("rtsp://host:554/stream", "rtsp://host:554/stream"),
     ] {
         assert_eq!([without_secrets(address), Origin::new(address).unwrap().to_string()], [shown; 2]);
     }
+    assert_eq!(Origin::new(" rtsp://a:b@host/1\n").unwrap().to_string(), "rtsp://a:***@host/1");
+    assert!(without_secrets("http://host/v?anything=sesame").starts_with("http://host/v?anything=***#"));
+}
+
+#[test]
+fn addresses_are_told_apart_by_all_but_their_passwords() {
+    let names = |end: &str| {
+        let origin = Origin::new(format!("http://{end}")).unwrap();
+        (origin.name().unwrap(), origin.to_string())
+    };
+    for (one, other) in [("h/кот.mp4", "h/пёс.mp4"), ("h/a-b.mp4", "h/a_b.mp4"), ("h/v?id=abc", "h/v?id=abd")]
+    {
+        assert!(names(one).0 != names(other).0 && names(one).1 != names(other).1, "{one}");
+    }
+    assert_eq!(names("a:one@h/v?user=a&pwd=one"), names("a:two@h/v?user=a&pwd=two"));
 }
 
 #[test]
