@@ -62,7 +62,7 @@ pub fn export(args: ExportArgs) -> Result<bool> {
     }
     if merged.missing > 0 {
         status(format!(
-            "{level}the runs had at least {} more pictures, so a shard is missing or unfinished, or they failed{advice}",
+            "{level}the runs had at least {} more pictures or videos, so a shard is missing or unfinished, or they failed{advice}",
             merged.missing
         ));
     }

@@ -96,11 +96,17 @@ impl Recorder {
     }
 
     /// Completes the file and says where it is, unless there were no frames. If the video was stopped early, the
-    /// sound ends with the last frame.
+    /// sound ends with the last frame, and a file that is already there is kept: this one becomes `name.unfinished.mp4`,
+    /// until a whole one is made.
     pub fn finish(mut self) -> Result<Option<PathBuf>> {
         let Some(mut running) = self.running.take() else { return Ok(None) };
         running.encoder.finish().map_err(unwritten(&self.path))?;
         if !self.is_live {
+            let (is_whole, aside) =
+                (self.end_of(&running).is_some(), self.path.with_extension("unfinished.mp4"));
+            if !is_whole && self.path.exists() {
+                self.path = aside.clone();
+            }
             running.file.rewind().map_err(Error::io(&self.path))?;
             self.outputs.write_through(&self.path, |target| {
                 let arguments = self.joining(&running, target)?;
@@ -110,8 +116,17 @@ impl Recorder {
                     .wait()
                     .map_err(|cause| unwritten(&self.path)(self.origin.cleaned(&cause)))
             })?;
+            if is_whole && self.outputs.owns(&aside) {
+                std::fs::remove_file(&aside).map_err(Error::io(&aside))?;
+            }
         }
         Ok(Some(self.path))
+    }
+
+    /// The time at which the video ends, if its last frame was added. The reader runs ahead, so it may have come to
+    /// the end although not all of its frames were.
+    fn end_of(&self, running: &Running) -> Option<f64> {
+        self.end.get().filter(|end| end.0 == running.times[1]).map(|end| end.1)
     }
 
     /// Where the encoder writes. A file with no name leaves nothing behind if the run is killed.
@@ -137,8 +152,7 @@ impl Recorder {
     fn joining(&self, running: &Running, target: &Path) -> Result<Vec<OsString>> {
         let words = |text: String| Vec::from_iter(text.split(' ').map(OsString::from));
         let [first, last] = running.times;
-        // The reader runs ahead, so it may have come to the end although not all of its frames were added.
-        let end = self.end.get().filter(|end| end.0 == last).map(|end| end.1);
+        let end = self.end_of(running);
         let sounds =
             self.source.sounds.iter().enumerate().filter(|(_, codec)| !UNREADABLE.contains(&codec.as_str()));
         let has_sound = sounds.clone().next().is_some();

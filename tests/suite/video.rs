@@ -274,20 +274,33 @@ fn ctrl_c_leaves_a_playable_file() {
 
     let scratch = Scratch::new();
     scratch.clip(1500, "-f lavfi -i sine=d=60:r=8000 -preset ultrafast clip.mp4");
-    let mut command = scratch.command("run clip.mp4 --model shapes --device cpu -o out --json");
-    let mut child = command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
-    lines.nth(9).unwrap().unwrap();
-    // To the whole group, as a terminal does.
-    finish(std::process::Command::new("sh").args(["-c", &format!("kill -INT -{}", child.id())])).ok();
-    let frames = 10 + lines.count();
-    assert_eq!(child.wait().unwrap().signal(), Some(2));
+    let interrupted = || {
+        let mut command = scratch.command("run clip.mp4 --model shapes --device cpu -o out --json");
+        let mut child =
+            command.process_group(0).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        lines.nth(9).unwrap().unwrap();
+        // To the whole group, as a terminal does.
+        finish(std::process::Command::new("sh").args(["-c", &format!("kill -INT -{}", child.id())])).ok();
+        let frames = 10 + lines.count();
+        assert_eq!(child.wait().unwrap().signal(), Some(2));
+        frames
+    };
+    let frames = interrupted();
     assert!(frames < 1500 && scratch.times("out/clip.mp4").len() == frames);
     assert_abs_diff_eq!(
         seconds(&scratch.stream("out/clip.mp4", "a")["duration"]),
         frames as f64 / 25.0,
         epsilon = 0.2
     );
+    assert_eq!(scratch.files("out"), [".pix2seq-wgpu", "clip.mp4"]);
+
+    // What is there may be whole, so only a whole video replaces it.
+    let (earlier, frames) = (scratch.read("out/clip.mp4"), interrupted());
+    assert!(
+        scratch.read("out/clip.mp4") == earlier && scratch.times("out/clip.unfinished.mp4").len() == frames
+    );
+    scratch.shapes("clip.mp4 --every 500 -o out").ok();
     assert_eq!(scratch.files("out"), [".pix2seq-wgpu", "clip.mp4"]);
 }
 
