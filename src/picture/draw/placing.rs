@@ -24,9 +24,16 @@ pub struct Label {
 pub fn place(objects: &[Detection], size: [u32; 2], largest_text: f32, scores: bool) -> Vec<Label> {
     let boxes: Vec<_> = objects.iter().map(|object| plate_of(object.bounds, size)).collect();
     let (mut labels, mut room) = (Vec::<Label>::new(), PICTURE_SHARE * area([0, 0, size[0], size[1]]));
+    let smallest = (largest_text / 2.0).max(LEAST_TEXT);
+    let suited = |own: Plate| (area(own).sqrt() / 5.0).clamp(smallest, largest_text);
+    let whole_area = |(object, &own): (&Detection, &Plate)| {
+        let typeface = Typeface::new(suited(own));
+        area([0, 0, typeface.width(&wordings(object, true)[0]), typeface.line_height()])
+    };
+    // In a crowd, the first objects' scores would take the room for the others' names.
+    let scores = scores && objects.iter().zip(&boxes).map(whole_area).sum::<f32>() <= room;
     for (index, (object, &own)) in objects.iter().zip(&boxes).enumerate() {
-        let smallest = (largest_text / 2.0).max(LEAST_TEXT);
-        let suited = (area(own).sqrt() / 5.0).clamp(smallest, largest_text);
+        let suited = suited(own);
         let typefaces = [suited, (0.75 * suited).max(smallest)].map(Typeface::new);
         let is_free = |plate: &Plate| {
             let overhangs = plate[2] > own[2];
