@@ -100,6 +100,15 @@ impl Settings {
         ensure!((1..=MAX_BATCH).contains(&self.batch), Options, "`batch` must be from 1 to {MAX_BATCH}");
         let has_rate = self.rate.is_none_or(|rate| rate > 0.0 && rate.is_finite());
         ensure!(has_rate, Options, "`rate` must be a number above 0");
+        // The log and the state go beside it, so it cannot be a device. A folder gets its own message later.
+        let is_device = self.output.metadata().is_ok_and(|kind| !kind.is_file() && !kind.is_dir());
+        let is_file = !is_device && !self.output.to_string_lossy().ends_with(std::path::is_separator);
+        ensure!(
+            is_file,
+            Options,
+            "{} is not a file; name one, such as mine.safetensors",
+            self.output.display()
+        );
         let is_used = self.validate.is_some() || self.validate_images.is_none();
         ensure!(is_used, Options, "`validate_images` only applies with `validate`");
         Ok(())

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use read::read;
 #[cfg(feature = "train")]
-pub use read::read_training;
+pub use read::{label_files, read_training};
 pub use write::Yolo;
 
 /// Where Ultralytics looks for the labels of the pictures in a folder: its last `images` becomes `labels`.

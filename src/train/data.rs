@@ -1,6 +1,6 @@
 //! The pictures to train on, and those to validate on.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::sequence::Object;
@@ -15,6 +15,8 @@ use crate::{Error, Result, Task};
 /// One picture in this many is held back for validation, up to [`MOST_HELD_BACK`].
 const HELD_BACK_ONE_IN: usize = 10;
 const MOST_HELD_BACK: usize = 200;
+/// A box with less than this share of its area inside its picture is told of.
+const LEAST_INSIDE: f64 = 0.9;
 
 pub struct Picture {
     pub path: PathBuf,
@@ -28,13 +30,20 @@ pub struct Data {
     pub names: Vec<String>,
     pub pictures: Vec<Picture>,
     pub validation: Option<Validation>,
-    /// Every picture that the annotations name, which no output may replace.
+    /// Every picture and label file that the annotations name, which no output may replace.
     pub files: HashSet<PathBuf>,
 }
 
 impl Data {
     pub fn open(settings: &Settings, listener: &mut Listener) -> Result<Self> {
-        let mut annotations = Annotations::open_for_training(&settings.annotations)?;
+        let path = &settings.annotations;
+        ensure!(
+            !path.is_dir(),
+            Options,
+            "{} is a folder; name COCO's JSON file, or a data.yaml",
+            path.display()
+        );
+        let mut annotations = Annotations::open_for_training(path)?;
         annotations.notes().iter().for_each(|note| listener.note(note));
         let paths = annotations.locate(settings.images.as_deref(), usize::MAX)?;
         let mut files: HashSet<_> = paths.iter().map(|path| resolved(path)).collect();
@@ -57,6 +66,8 @@ impl Data {
             Some(Validation { annotations: annotations.select(&held), paths })
         });
         files.extend(validation.iter().flat_map(|validation| &validation.paths).map(|path| resolved(path)));
+        let all = validation.iter().map(|validation| &validation.annotations).chain([&annotations]);
+        files.extend(all.flat_map(Annotations::label_files).map(|path| resolved(&path)));
         Ok(Self { names, pictures: pictures.into_iter().flatten().collect(), validation, files })
     }
 
@@ -88,9 +99,13 @@ fn pictures(
     let mut pictures: Vec<_> = annotations.images().zip(paths).map(picture).collect();
     let (names, boxes) = annotations.boxes();
     let (mut crowds, mut empty, mut unlisted) = (0, 0, HashSet::new());
+    let (mut all, mut overrunning, mut could_be_corners) = (0, 0, true);
     for found in boxes {
-        let picture = &mut pictures[found.picture];
+        let (picture, [x0, y0, x1, y1]) = (&mut pictures[found.picture], found.corners);
         let bounds = [0, 1, 2, 3].map(|side| found.corners[side].clamp(0.0, picture.size[side % 2].into()));
+        let inside = (bounds[2] - bounds[0]) * (bounds[3] - bounds[1]) / ((x1 - x0) * (y1 - y0));
+        (all, overrunning) = (all + 1, overrunning + usize::from(inside > 0.0 && inside < LEAST_INSIDE));
+        could_be_corners &= x1 - x0 > x0 && y1 - y0 > y0;
         if found.is_crowd || !(bounds[0] < bounds[2] && bounds[1] < bounds[3]) {
             *if found.is_crowd { &mut crowds } else { &mut empty } += 1;
             unlisted.insert(found.picture);
@@ -111,6 +126,16 @@ fn pictures(
         Dataset,
         "every box lies in its picture's first two pixels; COCO's boxes are in pixels, not fractions"
     );
+    ensure!(
+        !could_be_corners || 5 * overrunning < all,
+        Dataset,
+        "{overrunning} of {all} boxes run off their pictures, as if they were written as two corners; \
+         COCO's are x, y, width and height, and YOLO's a centre, width and height"
+    );
+    if overrunning > 0 {
+        listener.note(format!("cut {} at the picture's edge", counted(overrunning, "overrunning object")));
+    }
+    check_repeats(&pictures)?;
     // Such a picture does have objects, so it must not teach the model to find nothing.
     unlisted.retain(|&place| pictures[place].objects.is_empty());
     let left_out = [
@@ -125,6 +150,24 @@ fn pictures(
     }
     let kept = |(place, picture)| (!unlisted.contains(&place)).then_some(picture);
     Ok((names, pictures.into_iter().enumerate().map(kept).collect()))
+}
+
+/// A file that is listed twice with different boxes would teach the model to skip some of them.
+fn check_repeats(pictures: &[Picture]) -> Result<()> {
+    let mut first = HashMap::new();
+    for picture in pictures {
+        let boxes = |picture: &Picture| -> HashSet<_> {
+            picture.objects.iter().map(|object| (object.bounds.map(f64::to_bits), object.class)).collect()
+        };
+        let other = first.insert(&picture.path, picture);
+        ensure!(
+            other.is_none_or(|other| boxes(other) == boxes(picture)),
+            Dataset,
+            "{} is listed twice, with different boxes; list it once, with all of them",
+            picture.path.display()
+        );
+    }
+    Ok(())
 }
 
 /// The settings' validation file, or else a YOLO dataset's `val` if it is apart from its `train`.

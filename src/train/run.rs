@@ -11,7 +11,7 @@ use super::history::History;
 use super::learner::{Course, Learner, executor};
 use super::recipe::Recipe;
 use super::sequence::Sequences;
-use super::state::{Saved, State, sync};
+use super::state::{Claim, Saved, State, sync};
 use super::validation::Validation;
 use super::{Event, Listener, Settings, Summary, counted, plot};
 use crate::checkpoint::Family;
@@ -46,6 +46,7 @@ struct Run<'a, 'b> {
 pub fn run(settings: &Settings, device: &Device, listener: &mut Listener) -> Result<Summary> {
     let mut data = Data::open(settings, listener)?;
     let (outputs, [log, plot, state]) = outputs(settings, &mut data)?;
+    let _claim = Claim::take(&state, &settings.output)?;
     let model = ModelFile::resolve(&settings.model, |progress| listener.tell(Event::Loading(progress)))?;
     let (net, recipes, task) = trainable(&model)?;
     let recipe = Recipe::new(settings, net, data.pictures.len())?;
@@ -70,10 +71,13 @@ pub fn run(settings: &Settings, device: &Device, listener: &mut Listener) -> Res
     objects.for_each(|object| object.class = classes.ids[object.class as usize]);
     let start = classes.starting_model(&model, net, recipes)?;
     if let Some(validation) = &data.validation {
-        Results::for_model(&start, &validation.annotations)?
-            .notes()
-            .iter()
-            .for_each(|note| listener.note(note));
+        let results = Results::for_model(&start, &validation.annotations).map_err(|error| match error {
+            Error::Dataset(cause) => Error::Dataset(
+                cause.replace("pair them with a `ClassMap`", "name them in `validate` as in the annotations"),
+            ),
+            other => other,
+        })?;
+        results.notes().iter().for_each(|note| listener.note(note));
     }
 
     let sequences = Sequences { vocabulary: recipes.vocabulary, task, size: net.image_size };

@@ -1,6 +1,7 @@
 //! The file that lets a run continue: a line of JSON, then each weight with AdamW's two means, then a checksum.
 
-use std::fs::File;
+use std::ffi::OsString;
+use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use bytemuck::{cast_slice, pod_collect_to_vec};
@@ -54,6 +55,35 @@ fn checksum(parts: &[&[u8]]) -> [u8; 8] {
 /// Waits until a file is on the disk, so that it also survives a loss of power. Not every kind of file can.
 pub fn sync(path: &Path) {
     _ = File::options().write(true).open(path).and_then(|file| file.sync_all());
+}
+
+/// Keeps other runs off an output for as long as it lives. The state's own file cannot be locked, since each save
+/// replaces it.
+pub struct Claim {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Claim {
+    pub fn take(state: &Path, output: &Path) -> Result<Self> {
+        let name = [".".as_ref(), state.file_name().unwrap_or_default(), ".lock".as_ref()];
+        let path = state.with_file_name(OsString::from_iter(name));
+        let file = File::options().append(true).create(true).open(&path).map_err(Error::io(&path))?;
+        file.try_lock().map_err(|error| match error {
+            TryLockError::WouldBlock => Error::Options(format!(
+                "another run is training {}; give each its own output",
+                output.display()
+            )),
+            TryLockError::Error(cause) => Error::io(&path)(cause),
+        })?;
+        Ok(Self { path, _lock: file })
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        _ = std::fs::remove_file(&self.path);
+    }
 }
 
 impl State {

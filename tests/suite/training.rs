@@ -149,6 +149,34 @@ fn the_callback_can_stop_a_run_at_any_point_and_the_next_call_continues() {
 }
 
 #[test]
+fn one_output_has_one_run_at_a_time() {
+    let scratch = dataset(|_| {});
+    let second = |event: Event| {
+        if matches!(event, Event::Started { .. }) {
+            scratch.run(TRAIN).refused(&["another run is training mine.safetensors"]);
+        }
+        ControlFlow::Continue(())
+    };
+    assert!(train(&settings(&scratch, "mine.safetensors", 1), &Device::cpu(), second).unwrap().is_finished());
+}
+
+#[test]
+fn annotations_that_would_teach_the_wrong_thing_are_refused() {
+    let corners = dataset(|truth| {
+        for object in truth["annotations"].as_array_mut().unwrap() {
+            let [x, y, width, height] = [0, 1, 2, 3].map(|side| object["bbox"][side].as_f64().unwrap());
+            object["bbox"] = json!([x, y, x + width, y + height]);
+        }
+    });
+    corners.run(TRAIN).refused(&["run off their pictures", "x, y, width and height"]);
+    let repeated = dataset(|truth| {
+        let again = json!({"id": 99, "file_name": truth["images"][0]["file_name"]});
+        truth["images"].as_array_mut().unwrap().push(again);
+    });
+    repeated.run(TRAIN).refused(&["is listed twice"]);
+}
+
+#[test]
 fn a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state() {
     let scratch = dataset(|_| {});
     let stop = |event: Event| match event {
@@ -190,12 +218,14 @@ fn it_says_what_it_leaves_out() {
             .extend((0..11).map(|at| json!({"image_id": 1, "category_id": 1, "bbox": [10 * at, 5, 9, 9]})));
         objects.push(json!({"image_id": 2, "category_id": 1, "bbox": [0, 0, 50, 50], "iscrowd": 1}));
         objects.push(json!({"image_id": 4, "category_id": 1, "bbox": [900, 0, 50, 50]}));
+        objects.push(json!({"image_id": 4, "category_id": 1, "bbox": [-20, 0, 50, 50]}));
         truth["categories"].as_array_mut().unwrap().push(json!({"id": 0, "name": "things"}));
     });
     let ran = scratch.run(&format!("{TRAIN} --steps 1 --batch 2 --validate truth.json"));
     ran.said(
         "left out 1 crowd, and 1 object with no area inside the picture, and 1 picture with no other object",
     )
+    .said("cut 1 overrunning object")
     .said("training on 23 pictures")
     .said("the 2 with none teach")
     .said("holds 8 objects, which leaves out 3 in 1 picture")
@@ -213,6 +243,10 @@ fn a_yolo_dataset_trains_on_train_and_validates_on_val() {
         "train -m shapes --device cpu --annotations set/data.yaml -o mine.safetensors --steps 1 --batch 2";
     scratch.write("set/data.yaml", "train: images/train\nval: images/val\nnames: [nut, 4]\n");
     scratch.run(command).said("training on 3 pictures").said("step 1/1").said(r#"new classes: "nut", "4""#);
+    let label = "set/labels/train/01.txt --overwrite";
+    scratch.run(&command.replace("mine.safetensors", label)).refused(&["one of the inputs"]);
+    scratch.write("set/labels/train/gone.txt", "0 0.5 0.5 0.1 0.1");
+    scratch.run(command).said("left out 1 of `train`'s label files");
     scratch.write("set/data.yaml", "train: images\nval: images\nnames: [nut, bolt]\n");
     scratch.run(command).said("training on 4 pictures").said("too few pictures to hold any back");
     scratch.write("set/data.yaml", "val: images\nnames: [nut, bolt]\n");
@@ -239,6 +273,8 @@ fn what_cannot_work_is_refused_before_the_first_step() {
         &["one of the inputs"],
     );
     refuses(&TRAIN.replace("mine.safetensors", "in"), &["is a folder"]);
+    refuses(&TRAIN.replace("mine.safetensors", "new/"), &["is not a file"]);
+    refuses(&TRAIN.replace("truth.json", "in"), &["name COCO's JSON file"]);
     scratch.write("detr", std::fs::read(crate::support::fixture("format-1/detr.safetensors")).unwrap());
     refuses(&TRAIN.replace("shapes", "detr"), &["DETR"]);
     for name in ["mine.training.state", "mine.training.svg", "mine.training.csv", "mine.safetensors"] {

@@ -1,11 +1,11 @@
 //! The ground truth as examples to train on.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Annotations;
 use crate::dataset::collection::{Collection, Object, is_yolo};
-use crate::dataset::yolo::read_training;
+use crate::dataset::yolo::{label_files, read_training};
 use crate::error::ensure;
 use crate::{Error, Result, Task};
 
@@ -32,6 +32,11 @@ impl Annotations {
         let has_boxes = collection.objects.iter().any(|object| object.has(Task::Detect));
         ensure!(has_boxes, Dataset, "{}: no annotation has a box to learn from", path.display());
         Self::new(collection, Task::Detect).map_err(Error::within(path))
+    }
+
+    /// The files that a YOLO dataset's labels are, or could be, read from.
+    pub(crate) fn label_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.pictures.iter().flat_map(|picture| &picture.path).flat_map(|picture| label_files(picture))
     }
 
     /// The classes' names, with those that differ only in case as one, and every object.

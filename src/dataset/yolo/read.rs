@@ -1,5 +1,6 @@
 //! Reads a dataset's `val` or `train` pictures, finding them and their labels as Ultralytics does.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -35,6 +36,14 @@ fn read_split(path: &Path, config: &Config, split: &str, entries: &[String]) -> 
     let class = |(number, name): (usize, &String)| Class::new(number.into(), Some(name.clone()));
     let mut collection =
         Collection { classes: config.names.iter().enumerate().map(class).collect(), ..Collection::default() };
+    // A list of pictures may well name only some of a folder's.
+    let is_listed = entries.iter().any(|entry| entry.ends_with(".txt"));
+    let strays = if is_listed { 0 } else { stray_labels(&files) };
+    if strays > 0 {
+        collection
+            .notes
+            .push(format!("left out {strays} of `{split}`'s label files, whose pictures are not there"));
+    }
     for (picture, (file, labelled)) in files.into_iter().zip(labelled).enumerate() {
         let (size, objects) = labelled?;
         collection.objects.extend(objects.into_iter().map(|object| Object { picture, ..object }));
@@ -86,12 +95,25 @@ fn labels_another(picture: &Path) -> bool {
     common_extensions().any(|extension| picture.with_added_extension(extension).exists())
 }
 
+/// The files that could hold a picture's labels. One that shares its stem with another picture is given the second.
+pub fn label_files(picture: &Path) -> [PathBuf; 2] {
+    [Path::with_extension, Path::with_added_extension].map(|name| name(&labels_folder(picture), "txt"))
+}
+
+/// How many files beside these pictures' labels are those of a picture that is not there.
+fn stray_labels(pictures: &[PathBuf]) -> usize {
+    let used: HashSet<_> = pictures.iter().flat_map(|picture| label_files(picture)).collect();
+    let folders: HashSet<_> = used.iter().filter_map(|file| file.parent()).collect();
+    let files = folders.into_iter().flat_map(Path::read_dir).flatten().flatten().map(|entry| entry.path());
+    let is_label =
+        |file: &PathBuf| file.extension().is_some_and(|end| end == "txt") && !file.ends_with(CLASS_LIST);
+    files.filter(|file| is_label(file) && !used.contains(file)).count()
+}
+
 /// A picture without a label file has no objects.
 fn objects(picture: &Path, config: &Config) -> Result<([u32; 2], Vec<Object>)> {
     let size = Header::read(picture)?.size;
-    // A picture that shares its stem with another is given the long name.
-    let [short, long] =
-        [Path::with_extension, Path::with_added_extension].map(|name| name(&labels_folder(picture), "txt"));
+    let [short, long] = label_files(picture);
     let is_long = long.exists() && !labels_another(picture);
     ensure!(
         !is_long || !short.exists() || short.ends_with(CLASS_LIST),
