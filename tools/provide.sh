@@ -58,13 +58,6 @@ swiftshader() {
   use_driver /usr/lib/chromium/vk_swiftshader_icd.json
 }
 
-# A Rust that can build for these targets: rustup's if it can add them, or else conda-forge's.
-rust_for() {
-  if rustup target add "$@" >/dev/null 2>&1; then return; fi
-  conda_packages rust rust=1.96.0 rust-std-{wasm32-unknown-unknown,aarch64-apple-darwin,x86_64-pc-windows-msvc}
-  export PATH=$TOOLS/rust/bin:$PATH CARGO_TARGET_DIR=$TARGET/cross
-}
-
 python_packages() {
   [ -x "$TOOLS/python/bin/pip" ] || python3 -m venv "$TOOLS/python"
   "$TOOLS/python/bin/pip" install -q --disable-pip-version-check "$@"

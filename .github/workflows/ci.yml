@@ -73,6 +73,9 @@ jobs:
       - run: rustup update stable
       - uses: Swatinem/rust-cache@v2
       - uses: mamba-org/setup-micromamba@v2
+      - uses: actions/setup-node@v4
+        with:
+          node-version: 26
       - run: tools/lint
       - run: tools/check-shaders dawn
       - run: tools/check-targets

@@ -63,9 +63,8 @@ fn translate_all(
     allowed: Allowed,
     translate: Translate,
 ) {
-    // The test binary is at `TARGET/PROFILE/deps/NAME`.
-    let folder =
-        std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("tmp/shaders").join(backend);
+    let target = std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into());
+    let folder = std::path::Path::new(&target).join("tmp/shaders").join(backend);
     _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
     let kernels = kernels(capabilities);
