@@ -128,7 +128,7 @@ impl Mask {
 
     /// Each run inside, as an `x` and its rows.
     pub fn columns(&self) -> impl Iterator<Item = (u32, Range<u32>)> {
-        let inside = self.runs.chunks_exact(2).scan(0, |end, pair| {
+        let inside = self.runs.as_chunks::<2>().0.iter().scan(0, |end, pair| {
             *end += pair[0] + pair[1];
             Some(*end - pair[1]..*end)
         });

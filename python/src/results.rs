@@ -92,7 +92,7 @@ impl Lines {
         fork::claim()?;
         let mut job = self.swap(None).ok_or_else(|| PyRuntimeError::new_err("this run has been stopped"))?;
         let next = job.next(py)?;
-        self.swap(Some(job).filter(|_| !self.is_closed.load(Relaxed)));
+        self.swap((!self.is_closed.load(Relaxed)).then_some(job));
         next.map(|line| match line {
             Ok(line) => Ok(line.into_pyobject(py)?.into_any()),
             Err(error) => Ok(error.into_value(py).into_bound(py).into_any()),

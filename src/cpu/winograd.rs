@@ -142,7 +142,7 @@ impl SimdOp for Spread<'_> {
         });
         for channel in (0..channels).step_by(ops.len()) {
             let mut columns = [[ops.zero(); 6]; 6];
-            for (y, pixels) in pixels.chunks_exact(6).enumerate() {
+            for (y, pixels) in pixels.as_chunks::<6>().0.iter().enumerate() {
                 let mut line = [ops.zero(); 6];
                 for (value, pixel) in line.iter_mut().zip(pixels).filter(|(_, pixel)| !pixel.is_empty()) {
                     *value = ops.load(&pixel[channel..]);

@@ -87,7 +87,12 @@ impl Upload {
                 {
                     octet.fill(0.0);
                     for (step, row) in rows.chunks(weight.columns).enumerate() {
-                        octet.chunks_exact_mut(8).zip(row).for_each(|(column, &value)| column[step] = value);
+                        octet
+                            .as_chunks_mut::<8>()
+                            .0
+                            .iter_mut()
+                            .zip(row)
+                            .for_each(|(column, &value)| column[step] = value);
                     }
                     packed.extend(layout.pack(&octet));
                 }

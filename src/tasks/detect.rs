@@ -60,15 +60,16 @@ pub fn end(records: &[Record], ends_with_padding: bool, stop_early: bool) -> Opt
 /// See [`Prediction::is_full`](crate::Prediction::is_full).
 pub fn is_full(records: &[Record], task: Detect, options: &Options) -> bool {
     let is_confident =
-        |group: &&[Record]| group[4].class_token != FIRST_CLASS && group[4].class_probability >= CONFIDENT;
-    records.chunks_exact(5).filter(is_confident).count() == options.max_objects.unwrap_or(task.objects)
+        |group: &&[Record; 5]| group[4].class_token != FIRST_CLASS && group[4].class_probability >= CONFIDENT;
+    let (groups, _) = records.as_chunks();
+    groups.iter().filter(is_confident).count() == options.max_objects.unwrap_or(task.objects)
 }
 
 /// The objects that the options keep, best first.
 pub fn objects(records: &[Record], task: Detect, frame: Frame, context: Context) -> Vec<Object> {
     let listed = records.iter().take_while(|record| !(task.ends && record.token == PADDING)).count();
     let vocabulary = context.vocabulary;
-    let object = |(index, group): (usize, &[Record])| {
+    let object = |(index, group): (usize, &[Record; 5])| {
         // The class is the most probable one, even where the model went on to call the object noise.
         let (class_id, score) = (group[4].class_token - FIRST_CLASS, group[4].class_probability);
         let corners = [0, 1, 2, 3].map(|i| vocabulary.token(vocabulary.fraction(group[i].token)));
@@ -78,7 +79,8 @@ pub fn objects(records: &[Record], task: Detect, frame: Frame, context: Context)
         let detection = Detection { bounds, class_id, label, score, index, ..Detection::default() };
         (class_id != 0 && context.options.keeps(class_id, score)).then_some(Object { detection, corners })
     };
-    let mut objects: Vec<_> = records[..listed].chunks_exact(5).enumerate().filter_map(object).collect();
+    let mut objects: Vec<_> =
+        records[..listed].as_chunks::<5>().0.iter().enumerate().filter_map(object).collect();
     objects.sort_by(|a, b| b.detection.score.total_cmp(&a.detection.score));
     objects
 }

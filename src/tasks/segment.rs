@@ -49,7 +49,8 @@ fn prompts(objects: &[Object], task: Segment, samples: usize) -> Vec<Prompt> {
 }
 
 fn end(records: &[Record]) -> Option<usize> {
-    let last = records.chunks_exact(2).position(|pair| pair.iter().any(|record| record.token == PADDING))?;
+    let (points, _) = records.as_chunks::<2>();
+    let last = points.iter().position(|point| point.iter().any(|record| record.token == PADDING))?;
     Some(2 * last + 2)
 }
 

@@ -33,18 +33,18 @@ impl SimdOp for Softmax<'_> {
             let last_seen =
                 ops.add(lanes, ops.splat(self.first.map_or(f32::MAX, |first| (first + column) as f32)));
             let (mut peak, mut total) = (ops.splat(f32::MIN), ops.zero());
-            for (key, row) in (0i32..).zip(self.scores.chunks_exact(STRIDE)) {
+            for (key, row) in (0i32..).zip(self.scores.as_chunks::<STRIDE>().0) {
                 let is_seen = ops.le(ops.splat(key as f32), last_seen);
                 peak = ops.max(peak, ops.select(ops.load(&row[column..]), ops.splat(f32::MIN), is_seen));
             }
-            for (key, row) in (0i32..).zip(self.scores.chunks_exact_mut(STRIDE)) {
+            for (key, row) in (0i32..).zip(self.scores.as_chunks_mut::<STRIDE>().0) {
                 let weight = weight(isa, ops.sub(ops.load(&row[column..]), peak), self.scale);
                 let weight = ops.select(weight, ops.zero(), ops.le(ops.splat(key as f32), last_seen));
                 total = ops.add(total, weight);
                 ops.store(weight, &mut row[column..]);
             }
             let share = ops.div(ops.one(), total);
-            for row in self.scores.chunks_exact_mut(STRIDE) {
+            for row in self.scores.as_chunks_mut::<STRIDE>().0 {
                 ops.store(ops.mul(share, ops.load(&row[column..])), &mut row[column..]);
             }
         }
@@ -67,11 +67,13 @@ impl SimdOp for SoftmaxGradient<'_> {
         let ops = isa.f32();
         for column in (0..self.queries).step_by(ops.len()) {
             let mut mean = ops.zero();
-            for (row, chances) in self.gradient.chunks_exact(STRIDE).zip(self.chances.chunks_exact(STRIDE)) {
+            for (row, chances) in
+                self.gradient.as_chunks::<STRIDE>().0.iter().zip(self.chances.as_chunks::<STRIDE>().0)
+            {
                 mean = ops.mul_add(ops.load(&row[column..]), ops.load(&chances[column..]), mean);
             }
             for (row, chances) in
-                self.gradient.chunks_exact_mut(STRIDE).zip(self.chances.chunks_exact(STRIDE))
+                self.gradient.as_chunks_mut::<STRIDE>().0.iter_mut().zip(self.chances.as_chunks::<STRIDE>().0)
             {
                 let factor = ops.mul(ops.splat(self.scale), ops.load(&chances[column..]));
                 ops.store(ops.mul(factor, ops.sub(ops.load(&row[column..]), mean)), &mut row[column..]);

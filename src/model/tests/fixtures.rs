@@ -162,7 +162,7 @@ fn full_size(name: &str, preset: &str, on: On) {
         }
     }
     let (classes, scores): (Vec<_>, Vec<_>) =
-        records.chunks_exact(5).map(|o| (o[4].class_token - 100, o[4].class_probability)).unzip();
+        records.as_chunks::<5>().0.iter().map(|o| (o[4].class_token - 100, o[4].class_probability)).unzip();
     assert_eq!(classes, expected.get::<u32>("greedy_class"));
     assert_close(&format!("{name} {on:?} scores"), &scores, &expected.get("greedy_score"), on.limit());
 }
