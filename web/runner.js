@@ -12,6 +12,8 @@ let engine = null;
 let device = new URLSearchParams(location.search).get("device") ?? "auto";
 let gpuFaults = 0;
 let isBusy = false;
+// The engine gives maps only for its latest prediction, which is this one.
+let latest = null;
 
 function nextStep() {
   if (state.isBroken) return null;
@@ -19,7 +21,8 @@ function nextStep() {
   if (!hasChosenModel(state)) return openModel;
   if (state.camera) return followCamera;
   if (!isUpToDate(state)) return predictScene;
-  return lacksHeat(state) ? addHeat : null;
+  if (!lacksHeat(state)) return null;
+  return state.result === latest ? addHeat : predictScene;
 }
 
 export async function catchUp() {
@@ -96,10 +99,10 @@ async function examine(scene) {
   const found = tasks.length > 0 && (await attempt("predict", pixelsOf(scene), { tasks, greedy: true, confidence: LEAST_SCORE }));
   const milliseconds = found ? performance.now() - started : null;
   const result = { ...(found || NOTHING), model, scene, tasks, wishes, milliseconds, hasFailed: found === null };
+  latest = result;
   return { result, heat: result.tokens[state.pointed] && milliseconds < LATE_MS ? await heatOf(result) : null };
 }
 
-// The engine holds only its latest prediction, which `result` must be.
 async function heatOf(result) {
   const position = state.pointed;
   return { result, position, pixels: await attempt("heat", position) };
@@ -123,6 +126,8 @@ async function followCamera() {
   const scene = await camera.next();
   if (!scene) return;
   const answer = await examine(scene);
-  update(state.camera === camera ? { ...answer, scene, isLate: false } : { result: null, isLate: false });
+  // A frame that was held meanwhile keeps its own result.
+  if (state.camera !== camera) return update({ isLate: false });
+  update({ ...answer, scene, isLate: false });
   if (lacksHeat(state)) await addHeat();
 }

@@ -246,8 +246,20 @@ test("the camera is followed, with drafts from the last frame, and goes off", as
     passes.push(Number(status.match(/(\d+) passes/)[1]));
   }
   const track = await page.evaluateHandle(() => document.getElementById("video").srcObject.getTracks()[0]);
+  // The camera goes off while the engine has a later frame, and the held one must not lose its result.
+  const count = await page.evaluate(() => (hold(), asked.length));
+  await page.waitForFunction((count) => asked.length > count, count);
   await page.click("#camera");
+  const shown = await page.innerHTML("#overlay");
+  await page.evaluate(() => {
+    new MutationObserver(() => (window.wasBare ||= !document.querySelector("#overlay rect"))).observe(document.body, { childList: true, subtree: true });
+    release();
+  });
+  await rowOf(page, "square").locator(".class").hover();
+  await page.waitForFunction(() => asked.at(-1) === "heat");
+  await page.mouse.move(0, 0);
   await settled(page);
+  assert.deepEqual([await page.evaluate(() => Boolean(window.wasBare)), await page.innerHTML("#overlay")], [false, shown]);
   assert.deepEqual([await track.evaluate((track) => track.readyState), await names(page)], ["ended", ["square"]]);
 
   // A frame that is run again has only right drafts, and each pass settles a whole window of four.
